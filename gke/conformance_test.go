@@ -29,7 +29,7 @@ func harness(tb testing.TB, validate bool) providertest.Harness {
 		config.Discovery, err = discovery()
 		require.NoError(tb, err)
 	}
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
 		config := config
 		config.Delays.Boot = setup.BootTime
 		if setup.Instant {
@@ -84,6 +84,10 @@ func harness(tb testing.TB, validate bool) providertest.Harness {
 				address, err := outside.Addresses.Get(gketest.Project, gketest.Region, "borrowed").Do()
 				require.NoError(tb, err)
 				return address.Address
+			},
+			HideZone: func(zone string) func() {
+				cloud.SetUnreachable(zone, true)
+				return func() { cloud.SetUnreachable(zone, false) }
 			},
 			ExhaustQuota: func() func() {
 				cloud.SetQuota(gketest.QuotaInstances, 0)

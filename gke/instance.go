@@ -14,6 +14,9 @@ const defaultImage = "projects/cos-cloud/global/images/family/cos-stable"
 // instances is gce's driver, with extensions under this provider's name.
 type instances struct{ provider.InstanceDriver }
 
+// Traits implements [provider.TraitReporter].
+func (d instances) Traits() provider.InstanceTraits { return provider.TraitsOf(d.InstanceDriver) }
+
 func (d instances) Get(ctx context.Context, r provider.GetRequest) (*provider.Instance, error) {
 	found, err := d.InstanceDriver.Get(ctx, r)
 	return renamedInstance(found, computeName, providerName), err

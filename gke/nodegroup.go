@@ -41,15 +41,16 @@ func (d *pools) List(ctx context.Context, r provider.ListRequest) ([]provider.No
 			views = append(views, v)
 		}
 	}
-	if err := d.readZones(ctx, views); err != nil {
-		return nil, err
-	}
-	groups := make([]provider.NodeGroup, len(views))
-	for i, v := range views {
-		groups[i] = *v.observed
+	err = d.readZones(ctx, views)
+	groups := make([]provider.NodeGroup, 0, len(views))
+	for _, v := range views {
+		// A pool in a zone that failed has not been observed.
+		if v.observed != nil {
+			groups = append(groups, *v.observed)
+		}
 	}
 	slices.SortFunc(groups, func(a, b provider.NodeGroup) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
-	return groups, nil
+	return groups, err
 }
 
 // Read implements [provider.Driver].

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	container "google.golang.org/api/container/v1beta1"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/parallel"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
@@ -79,22 +81,21 @@ func (d *pools) readZones(ctx context.Context, views []*view) error {
 			byZone[g.Zone] = append(byZone[g.Zone], g)
 		}
 	}
-	reads, ctx := errgroup.WithContext(ctx)
-	for _, groups := range byZone {
-		reads.Go(func() error {
-			if err := d.readManagers(ctx, groups); err != nil {
-				return err
-			}
-			return d.readMembers(ctx, groups)
-		})
-	}
-	if err := reads.Wait(); err != nil {
-		return err
-	}
+	zones := slices.Sorted(maps.Keys(byZone))
+	errs := make([]error, len(zones))
+	parallel.Each(len(zones), len(zones), func(i int) {
+		errs[i] = d.readManagers(ctx, byZone[zones[i]])
+		if errs[i] == nil {
+			errs[i] = d.readMembers(ctx, byZone[zones[i]])
+		}
+	})
+	unread := func(g *group) bool { return errs[slices.Index(zones, g.Zone)] != nil }
 	for _, v := range views {
-		v.observe()
+		if !slices.ContainsFunc(v.groups, unread) {
+			v.observe()
+		}
 	}
-	return nil
+	return cmp.Or(errs...)
 }
 
 // readManagers reads the managers of one zone's groups, in one list if they are several.

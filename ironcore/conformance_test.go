@@ -33,7 +33,7 @@ func TestConformanceWithInternalLoadBalancers(t *testing.T) {
 func unchecked(_ testing.TB, next http.RoundTripper) http.RoundTripper { return next }
 
 func inProcess(wrap func(testing.TB, http.RoundTripper) http.RoundTripper, changes ...func(*providertest.Cloud, admin)) providertest.Harness {
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
 		pace := ironcoretest.Config{BootTime: setup.BootTime}
 		if setup.Instant {
 			pace = ironcoretest.Config{BootTime: time.Nanosecond, ShutdownTime: time.Nanosecond, NetworkTime: time.Nanosecond, ReactionTime: time.Nanosecond}

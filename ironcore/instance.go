@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
@@ -23,6 +24,11 @@ type instances struct {
 	catalog   *catalog
 	machines  *machines
 	ignitions retry.Shared[scope, map[string][]*corev1.Secret]
+}
+
+// Traits implements [provider.TraitReporter]. The API server's reads do not lag, and its names are unique.
+func (d *instances) Traits() provider.InstanceTraits {
+	return provider.InstanceTraits{Project: d.Namespace(), IdempotentCreates: true}
 }
 
 func (d *instances) CanonicalID(id string) (string, error) {
@@ -122,7 +128,8 @@ func (d *instances) build(ctx context.Context, goal provider.InstanceGoal) (prov
 	if goal.Spec.Template.UserData != "" {
 		first = append(first, d.createIgnition(goal))
 	}
-	return provider.Step{Writes: stages(first, []provider.Write{committing(d.create(m))}), Waiting: toStart(m.Name)}, nil
+	creation := driverkit.Creates(goal, providerID(d.Namespace(), m.Name), d.create(m))
+	return provider.Step{Writes: stages(first, []provider.Write{creation}), Waiting: toStart(m.Name)}, nil
 }
 
 // change brings an existing machine to its spec. Only its labels can change in place.

@@ -31,7 +31,7 @@ func (m *machine) instance() provider.Instance {
 		ID: string(m.UID), ProviderID: providerID(m.Namespace, m.Name),
 		Zone: m.zone.Name, Region: m.zone.Region, Addresses: m.addresses(),
 		MachineType: m.Spec.MachineClassRef.Name, Labels: labels,
-		Membership: membershipOf(m.Labels), CreatedAt: m.CreationTimestamp.UTC(),
+		Membership: membershipOf(m.Labels), CreatedAt: m.CreationTimestamp.UTC(), HasUserData: m.Spec.IgnitionRef.Name != "",
 	}
 	status.State, status.Error = m.state()
 	if m.stockout != nil {

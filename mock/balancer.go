@@ -28,7 +28,9 @@ type balancer struct {
 type backend struct {
 	// ref is the entry of the spec's instances that names it, if any.
 	ref, name, providerID string
-	ip                    netip.Addr
+	// group is the named group that it is a member of, if any.
+	group string
+	ip    netip.Addr
 }
 
 // address is a load balancer's IP address. It is created before it, and outlives it.
@@ -44,10 +46,14 @@ type address struct {
 	user string
 }
 
-func (b *balancer) observed() *provider.LoadBalancer {
+// observed leaves out the listeners' status if the reader has no use for it.
+func (b *balancer) observed(brief bool) *provider.LoadBalancer {
 	lb := &provider.LoadBalancer{
 		Marks: b.Marks, Spec: *b.spec.DeepCopy(),
 		Status: provider.LoadBalancerStatus{ID: b.id, State: b.state, Address: b.address.ip},
+	}
+	if brief {
+		return lb
 	}
 	for _, l := range b.spec.Listeners {
 		id := fmt.Sprintf("%s-%s-%d", b.id, l.Protocol, l.Port)

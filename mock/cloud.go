@@ -41,6 +41,11 @@ type Cloud struct {
 	addresses []*address
 	records   []groups.Record
 	byID      map[string]*machine
+	// byToken holds the machine that each idempotency token has made, even one that has gone.
+	byToken map[string]*machine
+	// journal holds the machines that have changed lately, and journalStart counts the changes before those.
+	journal      []*machine
+	journalStart int
 
 	serial   int
 	quota    map[provider.Kind]int
@@ -67,7 +72,8 @@ type change struct {
 func New(config Config) *Cloud {
 	return &Cloud{
 		config: config.withDefaults(), capabilities: config.capabilities(),
-		byID: map[string]*machine{}, quota: map[provider.Kind]int{}, capacity: map[string]int{}, holds: map[string]int{},
+		byID: map[string]*machine{}, byToken: map[string]*machine{},
+		quota: map[provider.Kind]int{}, capacity: map[string]int{}, holds: map[string]int{},
 	}
 }
 

@@ -35,6 +35,16 @@ type Config struct {
 	// Latency is how long each request takes.
 	Latency time.Duration
 
+	// ReadLag is how long lists and reads by ID deny a new machine, as on EC2. Such
+	// a cloud also takes idempotency tokens, so that a repeated create makes one machine.
+	ReadLag time.Duration
+	// RefuseInReply reports a stockout in the reply to the create, as EC2 and Hetzner do.
+	// By default the machine is created and then fails, as on Nova.
+	RefuseInReply bool
+	// CreateByOperation has a create return an operation, as on Azure and Hetzner.
+	// A stockout then fails the operation, and leaves no machine.
+	CreateByOperation bool
+
 	// Capabilities edits the defaults, which honour every field, to imitate a
 	// narrower cloud. Set a kind's Support to nil to take that kind away.
 	Capabilities func(*provider.Capabilities)
@@ -85,14 +95,15 @@ func (c Config) capabilities() provider.Capabilities {
 			provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity, provider.FieldSourceRanges,
 			provider.FieldHealthCheck, provider.FieldBackendNodeGroups, provider.FieldBackendInstances,
 		}},
-		LabelKeys:      provider.TextRule{MaxLength: 255},
-		LabelValues:    provider.TextRule{MaxLength: 255},
-		MaxLabels:      64,
-		MaxUserData:    64 << 10,
-		MaxGroupSize:   groups.MaxSize,
-		PortMapping:    true,
-		MixedProtocols: true,
-		HealthChecks:   []provider.Protocol{provider.TCP, provider.UDP, provider.HTTP, provider.HTTPS},
+		LabelKeys:           provider.TextRule{MaxLength: 255},
+		LabelValues:         provider.TextRule{MaxLength: 255},
+		MaxLabels:           64,
+		MaxUserData:         64 << 10,
+		MaxGroupSize:        groups.MaxSize,
+		PortMapping:         true,
+		KeepsUnreadBackends: true,
+		MixedProtocols:      true,
+		HealthChecks:        []provider.Protocol{provider.TCP, provider.UDP, provider.HTTP, provider.HTTPS},
 	}
 	if c.Capabilities != nil {
 		c.Capabilities(&can)

@@ -2,6 +2,7 @@ package mock_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -10,28 +11,46 @@ import (
 	"github.com/muster/muster/provider/providertest"
 )
 
-func TestConformance(t *testing.T) { providertest.Run(t, harness(nil)) }
-func TestFaults(t *testing.T)      { providertest.RunFaults(t, harness(nil)) }
-func TestModel(t *testing.T)       { providertest.RunModel(t, harness(nil)) }
-func TestCost(t *testing.T)        { providertest.RunCost(t, harness(nil)) }
-func BenchmarkFleet(b *testing.B)  { providertest.Benchmark(b, harness(nil)) }
+func TestConformance(t *testing.T) { providertest.Run(t, harness(mock.Config{})) }
+func TestFaults(t *testing.T)      { providertest.RunFaults(t, harness(mock.Config{})) }
+func TestModel(t *testing.T)       { providertest.RunModel(t, harness(mock.Config{})) }
+func TestCost(t *testing.T)        { providertest.RunCost(t, harness(mock.Config{})) }
+func BenchmarkFleet(b *testing.B)  { providertest.Benchmark(b, harness(mock.Config{})) }
 
 func TestConformanceOfANarrowCloud(t *testing.T) {
-	providertest.Run(t, harness(func(c *provider.Capabilities) {
+	providertest.Run(t, harness(mock.Config{Capabilities: func(c *provider.Capabilities) {
 		c.LoadBalancers = nil
 		c.NodeGroups.Fields = []provider.Field{provider.FieldImage, provider.FieldNetwork}
 		c.Instances.Fields = []provider.Field{provider.FieldImage, provider.FieldNetwork, provider.FieldZone}
-	}))
+	}}))
 }
 
-func harness(capabilities func(*provider.Capabilities)) providertest.Harness {
+var modes = map[string]mock.Config{
+	"reads lag":             {ReadLag: 30 * time.Second},
+	"refusal in the reply":  {RefuseInReply: true},
+	"creation by operation": {CreateByOperation: true},
+	"all three":             {ReadLag: 30 * time.Second, RefuseInReply: true, CreateByOperation: true},
+}
+
+func TestConformanceInEachMode(t *testing.T) {
+	for name, config := range modes {
+		t.Run(name, func(t *testing.T) {
+			providertest.Run(t, harness(config))
+			providertest.RunModel(t, harness(config))
+		})
+	}
+}
+
+func TestFaultsInAllModesAtOnce(t *testing.T) { providertest.RunFaults(t, harness(modes["all three"])) }
+
+func harness(config mock.Config) providertest.Harness {
 	template := func(machineType string) provider.Template {
 		return provider.Template{MachineType: machineType, Image: "tiny", Network: "private"}
 	}
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
-		cloud := mock.New(mock.Config{
-			BootTime: setup.BootTime, Instant: setup.Instant, Capabilities: capabilities, Intercept: providertest.Intercept,
-		})
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+		config := config
+		config.BootTime, config.Instant, config.Intercept = setup.BootTime, setup.Instant, providertest.Intercept
+		cloud := mock.New(config)
 		return providertest.Cloud{
 			Connect:       func(*providertest.Link) (provider.Provider, error) { return cloud, nil },
 			Template:      template("small"),

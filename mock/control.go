@@ -91,6 +91,7 @@ func (c *Cloud) AddInstance(spec provider.InstanceSpec) (string, error) {
 		return "", err
 	}
 	cancel(&m.change)
+	m.seeded = true
 	c.setState(m, provider.StateRunning)
 	return idPrefix + m.id, nil
 }
@@ -161,7 +162,7 @@ func (c *Cloud) Remove(kind provider.Kind, name string) error {
 	case provider.KindInstance:
 		return c.withMachine(name, func(m *machine) {
 			cancel(&m.change)
-			delete(c.byID, m.id)
+			c.dropMachine(m)
 			c.machines = slices.DeleteFunc(c.machines, func(other *machine) bool { return other == m })
 		})
 	case provider.KindLoadBalancer:
@@ -190,6 +191,7 @@ func (c *Cloud) withMachine(nameOrID string, f func(*machine)) error {
 	if i < 0 {
 		return provider.Errorf(provider.ErrNotFound, "there is no instance %q", nameOrID)
 	}
+	c.changed(c.machines[i])
 	f(c.machines[i])
 	return nil
 }

@@ -6,12 +6,24 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/provider"
 )
 
 type instanceDriver struct{ cloud *Cloud }
+
+// Traits implements [provider.TraitReporter].
+func (d instanceDriver) Traits() provider.InstanceTraits {
+	traits := provider.InstanceTraits{Project: name, Region: region}
+	if lag := d.cloud.config.ReadLag; lag > 0 {
+		traits.ReadLag = lag + time.Second
+		traits.IdempotentCreates = true
+	}
+	return traits
+}
 
 func (instanceDriver) CanonicalID(providerID string) (string, error) {
 	if id, ok := strings.CutPrefix(providerID, idPrefix); !ok || id == "" || strings.Trim(id, "-0123456789abcdefghijklmnopqrstuvwxyz") != "" {
@@ -26,21 +38,67 @@ func (d instanceDriver) Get(ctx context.Context, r provider.GetRequest) (*provid
 		if err != nil {
 			return nil, err
 		}
+		if !d.cloud.shows(m) {
+			return nil, provider.Errorf(provider.ErrNotFound, "there is no instance %s", m.id)
+		}
 		return new(d.cloud.observe(m)), nil
 	})
 }
 
 func (d instanceDriver) List(ctx context.Context, r provider.ListRequest) ([]provider.Instance, error) {
 	return send(ctx, d.cloud, ListInstances, cmp.Or(r.Name, r.NodeGroup), func() ([]provider.Instance, error) {
-		var found []provider.Instance
-		for _, m := range d.cloud.machines {
-			if (r.IncludeUnowned || m.Owner == r.Owner) && (r.Name == "" || m.spec.Name == r.Name) &&
-				(r.NodeGroup == "" || m.membership.NodeGroup == r.NodeGroup) {
-				found = append(found, d.cloud.observe(m))
-			}
-		}
-		return found, nil
+		return d.cloud.observeAll(d.cloud.machines, r), nil
 	})
+}
+
+// observeAll returns those of the machines that a list for r shows.
+func (c *Cloud) observeAll(machines []*machine, r provider.ListRequest) []provider.Instance {
+	var found []provider.Instance
+	for _, m := range machines {
+		owned := r.IncludeUnowned || m.Owner == r.Owner
+		named := r.Name == "" || m.spec.Name == r.Name
+		inGroup := r.NodeGroup == "" || m.membership.NodeGroup == r.NodeGroup
+		if owned && named && inGroup && c.shows(m) {
+			found = append(found, c.observe(m))
+		}
+	}
+	return found
+}
+
+// ListChanges implements [provider.ChangeLister]. The cursor counts the cloud's changes.
+func (d instanceDriver) ListChanges(ctx context.Context, r provider.ChangesRequest) (provider.InstanceChanges, error) {
+	c := d.cloud
+	return send(ctx, c, ListInstances, r.NodeGroup, func() (provider.InstanceChanges, error) {
+		var changes provider.InstanceChanges
+		changed := c.machines
+		if seen, err := strconv.Atoi(r.Cursor); err == nil {
+			if seen < c.journalStart {
+				return changes, provider.Errorf(provider.ErrUnavailable, "the cursor has expired")
+			}
+			changed, changes.Gone = c.changedSince(seen)
+		}
+		changes.Changed = c.observeAll(changed, provider.ListRequest{Owner: r.Owner, NodeGroup: r.NodeGroup})
+		if c.config.ReadLag == 0 {
+			// With a lag, a machine begins to show without a change, so every list must be whole.
+			changes.Cursor = strconv.Itoa(c.journalStart + len(c.journal))
+		}
+		return changes, nil
+	})
+}
+
+func (c *Cloud) changedSince(seen int) (changed []*machine, gone []string) {
+	noted := map[*machine]bool{}
+	for _, m := range c.journal[seen-c.journalStart:] {
+		switch {
+		case noted[m]:
+		case c.byID[m.id] == nil:
+			gone = append(gone, idPrefix+m.id)
+		default:
+			changed = append(changed, m)
+		}
+		noted[m] = true
+	}
+	return changed, gone
 }
 
 func (d instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
@@ -56,7 +114,16 @@ func (d instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (p
 		return d.change(goal, DeleteInstance, "delete", "the instance to go", d.cloud.deleteMachine), nil
 	case goal.Spec != nil:
 		return d.update(ctx, goal)
+	case len(goal.Labels) > 0:
+		return d.label(goal), nil
+	case goal.Power != "":
+		return d.power(goal), nil
 	}
+	return settling(in, ""), nil
+}
+
+func (d instanceDriver) label(goal provider.InstanceGoal) provider.Step {
+	in := goal.Current
 	for key, value := range goal.Labels {
 		if got, ok := in.Status.Labels[key]; !ok || got != value {
 			return d.change(goal, UpdateInstance, "label", "", func(m *machine) error {
@@ -65,18 +132,21 @@ func (d instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (p
 				}
 				maps.Copy(m.added, goal.Labels)
 				return nil
-			}), nil
+			})
 		}
 	}
-	switch state := in.Status.State; {
-	case len(goal.Labels) > 0:
-		return provider.Step{Accepted: true}, nil
+	return provider.Step{Accepted: true}
+}
+
+func (d instanceDriver) power(goal provider.InstanceGoal) provider.Step {
+	apply := func(m *machine) error { return d.cloud.power(m, goal.Power) }
+	switch state := goal.Current.Status.State; {
 	case goal.Power == provider.StateRunning && state == provider.StateStopped:
-		return d.change(goal, UpdateInstance, "start", "the instance to run", func(m *machine) error { return d.cloud.power(m, goal.Power) }), nil
+		return d.change(goal, UpdateInstance, "start", "the instance to run", apply)
 	case goal.Power == provider.StateStopped && state == provider.StateRunning:
-		return d.change(goal, UpdateInstance, "stop", "the instance to stop", func(m *machine) error { return d.cloud.power(m, goal.Power) }), nil
+		return d.change(goal, UpdateInstance, "stop", "the instance to stop", apply)
 	}
-	return settling(in, goal.Power), nil
+	return settling(goal.Current, goal.Power)
 }
 
 // settling waits while an instance is in motion. power is the state wanted, if any.
@@ -98,12 +168,35 @@ func (d instanceDriver) create(ctx context.Context, goal provider.InstanceGoal) 
 	if err != nil {
 		return provider.Step{}, err
 	}
-	write := d.cloud.write(fmt.Sprintf("create instance %q", goal.Name), Request{CreateInstance, goal.Name}, goal.Membership.NodeGroup, func() error {
-		_, err := d.cloud.createMachine(goal.Marks, goal.Membership, goal.Spec)
-		return err
-	})
-	write.Commits = true
+	create := func(ctx context.Context) (provider.Operation, error) {
+		m, err := sendFor(ctx, d.cloud, Request{CreateInstance, goal.Name}, goal.Membership.NodeGroup, func() (*machine, error) {
+			return d.cloud.launch(goal)
+		})
+		if err != nil {
+			return nil, err
+		}
+		goal.ReportCreated(idPrefix + m.id)
+		if !d.cloud.config.CreateByOperation {
+			return nil, nil
+		}
+		return d.creation(m, goal.Name), nil
+	}
+	write := provider.Write{Summary: fmt.Sprintf("create instance %q", goal.Name), Do: create, Commits: true}
 	return provider.Step{Writes: stages(write), Waiting: "the instance to run"}, nil
+}
+
+// creation is the operation that creates a machine.
+func (d instanceDriver) creation(m *machine, name string) provider.Operation {
+	return func(ctx context.Context) (provider.OperationStatus, error) {
+		return send(ctx, d.cloud, GetOperation, name, func() (provider.OperationStatus, error) {
+			gone := d.cloud.byID[m.id] == nil
+			status := provider.OperationStatus{Done: gone || m.state != provider.StatePending}
+			if gone && !m.ran && m.failure != nil {
+				status.Err = m.failure
+			}
+			return status, nil
+		})
+	}
 }
 
 // change is the step of one write to the current instance.
@@ -114,6 +207,7 @@ func (d instanceDriver) change(goal provider.InstanceGoal, op Op, verb, waiting 
 		if err != nil {
 			return err
 		}
+		d.cloud.changed(m)
 		return apply(m)
 	})
 	write.Commits = true
@@ -142,6 +236,10 @@ func (d instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) 
 	want.Zone, w.Image, w.Network = cmp.Or(want.Zone, have.Zone), cmp.Or(w.Image, h.Image), cmp.Or(w.Network, h.Network)
 	w.Subnet, w.DiskGB, w.DiskType = cmp.Or(w.Subnet, h.Subnet), cmp.Or(w.DiskGB, h.DiskGB), cmp.Or(w.DiskType, h.DiskType)
 	w.Reservation, w.Placement = cmp.Or(w.Reservation, h.Reservation), cmp.Or(w.Placement, h.Placement)
+	w.Spot = w.Spot || h.Spot
+	w.PublicIP = w.PublicIP || h.PublicIP
+	w.Accelerators = orDefault(w.Accelerators, h.Accelerators...)
+	w.AdditionalNetworks = orDefault(w.AdditionalNetworks, h.AdditionalNetworks...)
 
 	changes := provider.Diff(have, want)
 	if slices.ContainsFunc(changes, func(c provider.FieldChange) bool {

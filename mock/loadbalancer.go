@@ -58,7 +58,7 @@ func (d balancerDriver) List(ctx context.Context, r provider.ListRequest) ([]pro
 	first, _ := eldest(all)
 	found := make([]provider.LoadBalancer, len(first))
 	for i, b := range first {
-		found[i] = *b.observed()
+		found[i] = *b.observed(r.NodeGroup != "")
 	}
 	return found, err
 }
@@ -78,7 +78,7 @@ func (d balancerDriver) Read(ctx context.Context, r provider.ReadRequest) (provi
 		v.current = slices.MinFunc(all, func(a, b *balancer) int { return cmp.Compare(a.Owner, b.Owner) })
 	}
 	if v.current != nil {
-		v.observed = v.current.observed()
+		v.observed = v.current.observed(r.BackendsOnly)
 	}
 	if !r.BackendsOnly {
 		v.spare, err = d.addresses(ctx, r.Name, func(a *address) bool { return a.Owner == r.Owner && a.name == r.Name })
@@ -250,26 +250,54 @@ func (b *balancer) setBackends(ctx context.Context, goal provider.LoadBalancerGo
 	if err != nil {
 		return false, err
 	}
-	present := make(map[string]bool, len(b.backends))
-	for _, m := range b.backends {
-		present[m.providerID] = true
-	}
+	had := b.backends
 	named := &provider.Backends{NodeGroups: slices.Clone(goal.Backends.NodeGroups)}
-	b.backends, complete = nil, true
+	b.backends = make([]backend, 0, len(targets.Instances))
+	complete = true
 	for _, t := range targets.Instances {
-		if len(t.Addresses) == 0 || t.KeepOnly && !present[t.ProviderID] {
+		var m backend
+		mayAdd := !t.KeepOnly && len(t.Addresses) > 0
+		if !mayAdd {
+			m = backendFor(had, t)
+		}
+		if !mayAdd && m.providerID == "" {
 			complete = complete && t.Ref == ""
 			continue
 		}
-		b.backends = append(b.backends, backend{ref: t.Ref, name: t.Name, providerID: t.ProviderID, ip: t.Addresses[0].IP})
+		if len(t.Addresses) > 0 {
+			m = backend{name: t.Name, providerID: t.ProviderID, ip: t.Addresses[0].IP}
+		}
+		m.ref = t.Ref
+		m.group = t.NodeGroup
+		b.backends = append(b.backends, m)
 		if t.Ref != "" {
 			named.Instances = append(named.Instances, t.Ref)
 		}
 	}
-	slices.SortFunc(b.backends, func(x, y backend) int { return cmp.Compare(x.providerID, y.providerID) })
+	for _, m := range had {
+		isTarget := func(t provider.Target) bool { return t.ProviderID == m.providerID }
+		if slices.Contains(targets.UnreadNodeGroups, m.group) && !slices.ContainsFunc(targets.Instances, isTarget) {
+			m.ref = ""
+			b.backends = append(b.backends, m)
+		}
+	}
+	slices.SortStableFunc(b.backends, func(x, y backend) int { return cmp.Compare(x.providerID, y.providerID) })
 	slices.Sort(named.Instances)
 	b.spec.Backends = named
 	return complete, nil
+}
+
+// backendFor returns the one that a load balancer already has for a target, or the zero value.
+func backendFor(sorted []backend, t provider.Target) backend {
+	i, found := slices.BinarySearchFunc(sorted, t.ProviderID, func(m backend, id string) int { return cmp.Compare(m.providerID, id) })
+	if t.ProviderID == "" {
+		i = slices.IndexFunc(sorted, func(m backend) bool { return m.ref == t.Ref })
+		found = i >= 0
+	}
+	if !found {
+		return backend{}
+	}
+	return sorted[i]
 }
 
 // FindOrphans implements [provider.OrphanFinder].

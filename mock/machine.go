@@ -24,6 +24,8 @@ type machine struct {
 	addresses []provider.Address
 	failure   *provider.Error
 	ran       bool
+	// seeded is true for a machine from AddInstance.
+	seeded bool
 
 	createdAt, failedAt time.Time
 	change              *change
@@ -35,6 +37,7 @@ func (c *Cloud) observe(m *machine) provider.Instance {
 		Addresses: slices.Clone(m.addresses), MachineType: m.spec.Template.MachineType, Labels: maps.Clone(m.spec.Template.Labels),
 		Membership: m.membership, CreatedAt: m.createdAt,
 	}}
+	in.Status.HasUserData = m.spec.Template.UserData != ""
 	in.Spec.Template.UserData = ""
 	if !c.capabilities.Instances.Has(provider.FieldZone) {
 		in.Spec.Zone = ""
@@ -48,6 +51,44 @@ func (c *Cloud) observe(m *machine) provider.Instance {
 		in.Status.Error, in.Status.NeverRan, in.Status.FailedAt = new(*m.failure), !m.ran, m.failedAt
 	}
 	return in
+}
+
+// shows reports that reads have caught up with the machine's creation.
+func (c *Cloud) shows(m *machine) bool {
+	return c.config.ReadLag == 0 || m.seeded || time.Since(m.createdAt) >= c.config.ReadLag
+}
+
+// journalLength is the least number of changes that the journal holds.
+const journalLength = 10000
+
+// changed notes that reads of the machine now give another answer.
+func (c *Cloud) changed(m *machine) {
+	if len(c.journal) == 2*journalLength {
+		c.journal = slices.Clone(c.journal[journalLength:])
+		c.journalStart += journalLength
+	}
+	c.journal = append(c.journal, m)
+}
+
+func (c *Cloud) dropMachine(m *machine) {
+	delete(c.byID, m.id)
+	c.changed(m)
+}
+
+// launch serves a request to create a machine.
+func (c *Cloud) launch(goal provider.InstanceGoal) (*machine, error) {
+	takesToken := c.config.ReadLag > 0 && goal.Token != ""
+	if m := c.byToken[goal.Token]; m != nil {
+		if c.byID[m.id] == nil || m.state == provider.StateDeleting {
+			return nil, provider.Errorf(provider.ErrConflict, "the token's machine has been deleted")
+		}
+		return m, nil
+	}
+	m, err := c.createMachine(goal.Marks, goal.Membership, goal.Spec)
+	if err == nil && takesToken {
+		c.byToken[goal.Token] = m
+	}
+	return m, err
 }
 
 // checkSpec refuses references to what the cloud does not have.
@@ -85,13 +126,21 @@ func (c *Cloud) createMachine(marks provider.Marks, membership provider.Membersh
 		m.spec.Zone = c.config.Zones[max(slices.IndexFunc(c.config.Zones, c.hasRoom), 0)]
 	}
 	if m.spec.Template.MachineType == Unschedulable || !c.hasRoom(m.spec.Zone) {
-		// As on Nova, the request succeeds and the machine fails.
 		m.failure = provider.Errorf(provider.ErrOutOfCapacity, "no host has room for %s", m.spec.Template.MachineType)
-		c.changeMachine(m, c.config.ChangeTime, provider.StatePending, provider.StateFailed)
-	} else {
-		c.changeMachine(m, c.config.BootTime, provider.StatePending, provider.StateRunning)
 	}
-	c.machines, c.byID[m.id] = append(c.machines, m), m
+	switch {
+	case m.failure == nil:
+		c.changeMachine(m, c.config.BootTime, provider.StatePending, provider.StateRunning)
+	case c.config.RefuseInReply:
+		return nil, m.failure
+	case c.config.CreateByOperation:
+		c.changed(m)
+		c.begin(&m.change, c.config.ChangeTime, func() { c.dropMachine(m) }, m.spec.Name, m.membership.NodeGroup)
+	default:
+		c.changeMachine(m, c.config.ChangeTime, provider.StatePending, provider.StateFailed)
+	}
+	c.machines = append(c.machines, m)
+	c.byID[m.id] = m
 	return m, nil
 }
 
@@ -110,13 +159,17 @@ func (c *Cloud) hasRoom(zone string) bool {
 
 func (c *Cloud) changeMachine(m *machine, takes time.Duration, meanwhile, then provider.State) {
 	m.state = meanwhile
+	c.changed(m)
 	c.begin(&m.change, takes, func() { c.setState(m, then) }, m.spec.Name, m.membership.NodeGroup)
 }
 
 func (c *Cloud) setState(m *machine, state provider.State) {
-	switch m.state = state; state {
+	m.state = state
+	c.changed(m)
+	switch state {
 	case provider.StateRunning:
-		m.ran, m.failure = true, nil
+		m.ran = true
+		m.failure = nil
 		c.connect(m)
 	case provider.StateFailed:
 		m.failedAt = time.Now()
@@ -149,7 +202,7 @@ func (c *Cloud) machine(id string) (*machine, error) {
 func (c *Cloud) deleteMachine(m *machine) error {
 	if m.state != provider.StateDeleting {
 		m.state = provider.StateDeleting
-		c.begin(&m.change, c.config.ChangeTime, func() { delete(c.byID, m.id) }, m.spec.Name, m.membership.NodeGroup)
+		c.begin(&m.change, c.config.ChangeTime, func() { c.dropMachine(m) }, m.spec.Name, m.membership.NodeGroup)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ type Op string
 const (
 	ReadCatalog       Op = "ReadCatalog"
 	GetInstance       Op = "GetInstance"
+	GetOperation      Op = "GetOperation"
 	ListInstances     Op = "ListInstances"
 	ListRecords       Op = "ListRecords"
 	ListLoadBalancers Op = "ListLoadBalancers"
@@ -39,7 +40,7 @@ const (
 )
 
 func (o Op) isWrite() bool {
-	return o != ReadCatalog && o != GetInstance && !strings.HasPrefix(string(o), "List")
+	return o != ReadCatalog && o != GetInstance && o != GetOperation && !strings.HasPrefix(string(o), "List")
 }
 
 // Request is one request that reached the cloud, whether or not it succeeded.

@@ -47,7 +47,7 @@ func suiteCloud(tb testing.TB, config Config, outside func() *outsider) provider
 }
 
 func emulated() providertest.Harness {
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
 		return emulatedCloud(tb, setup, openstacktest.Config{})
 	}}
 }
@@ -81,12 +81,13 @@ func emulatedCloud(tb testing.TB, setup providertest.Setup, settings openstackte
 	}
 	cloud.ReserveAddress = func() string { return outside().reserveAddress().Address.String() }
 	cloud.RepointImage = func() { emulator.RepointImage("tiny") }
+	cloud.HideZone = emulator.HideCell
 	return cloud
 }
 
 // withParts gives each machine a port and a floating IP of its own, on a cloud with short pages.
 func withParts() providertest.Harness {
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
 		cloud := emulatedCloud(tb, setup, openstacktest.Config{PageSize: 3})
 		for _, t := range []*provider.Template{&cloud.Template, &cloud.NextTemplate, cloud.Unschedulable} {
 			t.Network, t.Subnet, t.PublicIP = "dualstack", "dualstack-subnet", true

@@ -8,8 +8,10 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -42,6 +44,14 @@ type instanceDriver struct {
 	ownPorts map[holder]bool
 	// locked holds the IDs of the servers that were locked when last seen.
 	locked map[string]bool
+}
+
+// readLag is how long a new server may be missing from reads, as when a database replica or a cell falls behind.
+const readLag = time.Minute
+
+// Traits implements [provider.TraitReporter].
+func (d *instanceDriver) Traits() provider.InstanceTraits {
+	return provider.InstanceTraits{Project: d.projectID, Region: d.region, ReadLag: readLag}
 }
 
 // CanonicalID implements [provider.InstanceDriver].
@@ -98,6 +108,9 @@ func (d *instanceDriver) server(ctx context.Context, id string) (*server, error)
 	return &s, nil
 }
 
+// errEnough ends a list that has reached its limit.
+var errEnough = errors.New("the list is long enough")
+
 // List implements [provider.InstanceDriver].
 func (d *instanceDriver) List(ctx context.Context, req provider.ListRequest) ([]provider.Instance, error) {
 	wanted, filter := selecting(req)
@@ -109,11 +122,20 @@ func (d *instanceDriver) List(ctx context.Context, req provider.ListRequest) ([]
 		}
 		return d.observeAll(ctx, nil, servers, selected)
 	}
+	if req.Limit > 0 {
+		filter.Set("limit", strconv.Itoa(req.Limit))
+	}
 	all, err := d.fleets.Get(ctx, req, func(ctx context.Context) (all []provider.Instance, err error) {
 		err = eachPage(ctx, d.nova, "servers/detail", "servers", filter, func(page []server) (err error) {
 			all, err = d.observeAll(ctx, all, page, selected)
+			if err == nil && req.Limit > 0 && len(all) >= req.Limit {
+				return errEnough
+			}
 			return err
 		})
+		if errors.Is(err, errEnough) {
+			return all[:req.Limit], nil
+		}
 		return all, err
 	})
 	if err != nil {

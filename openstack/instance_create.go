@@ -193,7 +193,10 @@ func (d *instanceDriver) create(ctx context.Context, goal provider.InstanceGoal)
 		nova = nova.atMicroversion(volumeTypeMicroversion)
 	}
 	creation := writeOf(fmt.Sprintf("create server %q", b.Name), func(ctx context.Context) error {
-		err := nova.write(ctx, http.MethodPost, "servers", b.request(goal, metadata, ports))
+		made, err := call[identified](ctx, nova, http.MethodPost, "servers", b.request(goal, metadata, ports), "server")
+		if err == nil && made.ID != "" {
+			goal.ReportCreated(d.providerID(made.ID))
+		}
 		if errors.Is(err, provider.ErrInvalid) {
 			d.resolver.forget()
 		}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/provider"
@@ -43,6 +44,8 @@ type backend struct {
 	address  netip.Addr
 	subnetID string
 	keepOnly bool
+	// unreadGroup, if set, makes this stand for whichever members the pool has of that node group.
+	unreadGroup string
 }
 
 // The health check's timing where the spec gives none, in seconds and probes.
@@ -273,26 +276,67 @@ func (w *wish) membersFor(g *graph, p *pool, had, to ports) (members []member) {
 }
 
 func (w *wish) backendsFor(p *pool, to ports) (members []member) {
-	byAddress, byName := make(map[netip.Addr]member, len(p.members)), make(map[string]member, len(p.members))
-	for _, m := range p.members {
-		byAddress[m.Address], byName[m.Name] = m, m
-	}
+	had := indexMembers(p.members)
 	for _, b := range w.backends {
-		old, present := byAddress[b.address]
-		if !b.address.IsValid() {
-			old, present = byName[b.name]
+		if b.unreadGroup != "" {
+			members = append(members, membersOfGroup(p, b.unreadGroup, to)...)
+			continue
 		}
+		old, present := had.find(b)
 		if b.keepOnly && !present {
 			continue
 		}
 		m := member{Address: cmp.Or(b.address, old.Address), Port: to.backend, CheckPort: to.check, Weight: 1, SubnetID: b.subnetID}
-		if m.Name, m.Enabled = b.name, true; b.ref != "" || len(old.Tags) > 0 {
+		m.Name = cmp.Or(b.name, old.Name)
+		m.Enabled = true
+		if b.ref != "" || len(old.Tags) > 0 {
 			m.Tags = old.Tags.with(tagInstance, b.ref)
 		}
 		if old.Port == m.Port {
 			m.SubnetID = cmp.Or(old.SubnetID, m.SubnetID) // It cannot change.
 		}
 		members = append(members, m)
+	}
+	return members
+}
+
+// memberIndex finds the member that a pool already has for a backend.
+type memberIndex struct {
+	byAddress     map[netip.Addr]member
+	byName, byRef map[string]member
+}
+
+func indexMembers(members []member) memberIndex {
+	index := memberIndex{byAddress: map[netip.Addr]member{}, byName: map[string]member{}, byRef: map[string]member{}}
+	for _, m := range members {
+		index.byAddress[m.Address] = m
+		index.byName[m.Name] = m
+		index.byRef[m.Tags.value(tagInstance)] = m
+	}
+	return index
+}
+
+// find goes by the backend's address, or by whatever is known of one that could not be read.
+func (index memberIndex) find(b backend) (m member, present bool) {
+	switch {
+	case b.address.IsValid():
+		m, present = index.byAddress[b.address]
+	case b.name != "":
+		m, present = index.byName[b.name]
+	default:
+		m, present = index.byRef[b.ref]
+	}
+	return m, present
+}
+
+// membersOfGroup returns those of a pool's members whose names are of the kind that the group gives out.
+func membersOfGroup(p *pool, group string, to ports) (members []member) {
+	for _, m := range p.members {
+		if suffix, ok := strings.CutPrefix(m.Name, group+"-"); ok && !strings.Contains(suffix, "-") && m.Tags.value(tagInstance) == "" {
+			m.Port = to.backend
+			m.CheckPort = to.check
+			members = append(members, m)
+		}
 	}
 	return members
 }

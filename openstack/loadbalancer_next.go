@@ -278,10 +278,14 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 		return nil, err
 	}
 	backends, err := v.resolver.backendsOf(ctx, v.balancer, targets.Instances)
-	if err == nil {
-		v.sent = &resolvedBackends{*goal.Backends, backends}
+	if err != nil {
+		return nil, err
 	}
-	return backends, err
+	for _, group := range targets.UnreadNodeGroups {
+		backends = append(backends, backend{unreadGroup: group})
+	}
+	v.sent = &resolvedBackends{*goal.Backends, backends}
+	return backends, nil
 }
 
 // compareTree reports, for one request, that every pool holds the goal's backends and no others.

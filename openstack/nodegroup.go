@@ -103,11 +103,13 @@ func (s *imageStore) List(ctx context.Context, q groups.Query) ([]groups.Record,
 	if err != nil {
 		return nil, err
 	}
-	records, unused := make([]groups.Record, len(images)), map[string]int{}
+	records := make([]groups.Record, len(images))
+	unused := map[string]int{}
+	var unreadable error
 	for i, image := range images {
-		if records[i], err = decodeRecord(image); err != nil {
-			return nil, err
-		}
+		records[i], err = decodeRecord(image)
+		records[i].Err = err
+		unreadable = cmp.Or(unreadable, err)
 		if image.text(revision{number: 1}.key()) == "1" {
 			unused[records[i].ID] = 1
 		}
@@ -116,7 +118,7 @@ func (s *imageStore) List(ctx context.Context, q groups.Query) ([]groups.Record,
 	slices.SortFunc(records, func(a, b groups.Record) int {
 		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), unused[a.ID]-unused[b.ID], strings.Compare(a.ID, b.ID))
 	})
-	return records, nil
+	return records, unreadable
 }
 
 func decodeRecord(image recordImage) (groups.Record, error) {
@@ -190,6 +192,9 @@ func (s *imageStore) pack(properties map[string]string, prefix string, data []by
 
 // Put implements [groups.Store]. Glance refuses a stale writer, but two at the same moment can both succeed.
 func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, error) {
+	if size := max(len(r.Data), len(r.UserData)); size > maxRecordBytes {
+		return groups.Record{}, provider.Errorf(provider.ErrInvalid, "the group's record has %d bytes, and the limit is %d", size, maxRecordBytes)
+	}
 	var old revision
 	if r.ID != "" {
 		if _, err := fmt.Sscanf(r.Revision, revisionFormat, &old.number, &old.dataParts, &old.secretParts, &old.dataSum, &old.secretSum); err != nil {

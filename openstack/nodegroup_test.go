@@ -106,7 +106,7 @@ func TestARecordThatCannotBeReadIsLeftAlone(t *testing.T) {
 				id, o := w.group(groupSpec("web", 2)).Status.ID, w.outsider()
 				o.do(o.glance, http.MethodPatch, route("images", id), []object{{"op": "add", "path": "/" + property, "value": "2"}})
 				assert.Empty(w, w.during(func() {
-					err := w.NodeGroups.Delete(w.ctx, "web")
+					_, err := w.NodeGroups.Ensure(w.ctx, groupSpec("web", 3))
 					assert.ErrorIs(w, err, want)
 					assert.ErrorContains(w, err, id)
 				}).writes())
@@ -114,6 +114,29 @@ func TestARecordThatCannotBeReadIsLeftAlone(t *testing.T) {
 				// The way out that the error names.
 				w.cloud.Delete(id)
 				assert.Empty(w, w.during(func() { w.group(groupSpec("web", 2)) }).to(http.MethodPost, "/servers"))
+			})
+		})
+	}
+}
+
+func TestOnlyADamagedRecordCanBeDeletedUnread(t *testing.T) {
+	for property, want := range map[string]error{propLayout: provider.ErrUnsupported, propData + "0": nil} {
+		t.Run(property, func(t *testing.T) {
+			inWorld(t, emu.Config{}, func(w *world) {
+				id, o := w.group(groupSpec("web", 2)).Status.ID, w.outsider()
+				w.group(groupSpec("db", 1))
+				o.do(o.glance, http.MethodPatch, route("images", id), []object{{"op": "add", "path": "/" + property, "value": "2"}})
+				readable, err := w.NodeGroups.List(w.ctx)
+				assert.ErrorContains(w, err, id)
+				assert.Len(w, readable, 1)
+
+				writes := w.during(func() { assert.ErrorIs(w, w.NodeGroups.Delete(w.ctx, "web"), want) }).writes()
+				if want != nil {
+					assert.Empty(w, writes)
+					return
+				}
+				assert.Len(w, w.cloud.Inventory(emu.KindServer), 1)
+				assert.Len(w, w.cloud.Inventory(emu.KindImage), 1)
 			})
 		})
 	}

@@ -93,7 +93,9 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			},
 			Names: provider.TextRule{MaxLength: 128, Pattern: instanceNames},
 		}
-		c.PortMapping, c.MixedProtocols = true, true
+		c.PortMapping = true
+		c.MixedProtocols = true
+		c.KeepsUnreadBackends = true
 		c.HealthChecks = []provider.Protocol{provider.TCP, provider.UDP, provider.HTTP, provider.HTTPS}
 	}
 	return c

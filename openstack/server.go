@@ -204,7 +204,7 @@ func (s *server) describe(n notes) provider.Instance {
 		Status: provider.InstanceStatus{
 			ID: s.ID, State: s.state(), Zone: s.Zone, Addresses: s.addresses(n.Primary), MachineType: s.Flavor.Name,
 			Membership: provider.Membership{NodeGroup: s.Tags.value(tagGroup), TemplateHash: s.Tags.value(tagTemplate)},
-			CreatedAt:  s.Created.Time,
+			CreatedAt:  s.Created.Time, HasUserData: n.UserData != "",
 		},
 	}
 	t := &in.Spec.Template

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/muster/muster/internal/turns"
 )
 
 const (
@@ -28,11 +30,12 @@ type Client struct {
 	capabilities Capabilities
 	options      Options
 	limiter      *rate.Limiter
-	// writing holds a token for each write in flight.
-	writing chan struct{}
+	// writeTokens has a token for each write that may be in flight.
+	writeTokens *turns.Pool
 	// origin aligns the polls of all calls, so that they can share reads.
-	origin time.Time
-	sweeps slots[leftovers, time.Duration]
+	origin   time.Time
+	backends backendMemory
+	sweeps   memoryTable[leftovers, sweepGoal]
 }
 
 // NewClient returns a client for p. It makes no request.
@@ -54,7 +57,8 @@ func NewClient(p Provider, options Options) (*Client, error) {
 		capabilities: p.Capabilities().clone(),
 		options:      options,
 		limiter:      rate.NewLimiter(rate.Inf, 0),
-		writing:      make(chan struct{}, options.ParallelWrites),
+		writeTokens:  turns.NewPool(options.ParallelWrites),
+		backends:     newBackendMemory(),
 		origin:       time.Now(),
 	}
 	if options.RateLimit > 0 {
@@ -62,7 +66,7 @@ func NewClient(p Provider, options Options) (*Client, error) {
 		c.limiter = rate.NewLimiter(rate.Limit(options.RateLimit), burst)
 	}
 	c.NodeGroups = &NodeGroupClient{client: c, driver: p.NodeGroups()}
-	c.Instances = &InstanceClient{client: c, driver: p.Instances()}
+	c.Instances = newInstanceClient(c, p.Instances())
 	c.LoadBalancers = &LoadBalancerClient{client: c, driver: p.LoadBalancers()}
 	if c.NodeGroups.driver == nil {
 		c.capabilities.NodeGroups = nil

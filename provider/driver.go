@@ -1,6 +1,9 @@
 package provider
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Provider is what a cloud implements. Its drivers read the cloud into portable
 // types, name the next writes toward a goal, and classify errors. They hold no
@@ -51,7 +54,8 @@ type MachineTypeRequest struct {
 
 // Driver reads one kind of resource, R, that can be brought toward a goal, G.
 type Driver[R, G any] interface {
-	// List returns every match, or an error: never part of the list.
+	// List returns every match. If some cannot be read it returns an error,
+	// and with it may return the others.
 	List(context.Context, ListRequest) ([]R, error)
 	// Read looks at one resource and all its parts. Absence is not an error,
 	// but a view that observed nothing; it must be the cloud's own word.
@@ -78,6 +82,14 @@ type Refresher[R, G any] interface {
 	Refresh(context.Context) (View[R, G], error)
 }
 
+// PartialView is a [View] that may have failed to read a part of its resource,
+// such as the machines in a zone that is down. Its steps do what can be done
+// without that part, and have the failure as their Err.
+type PartialView interface {
+	// Unread returns that failure, or nil.
+	Unread() error
+}
+
 // The drivers of node groups and of load balancers, and their views.
 type (
 	NodeGroupDriver    = Driver[NodeGroup, NodeGroupGoal]
@@ -101,6 +113,55 @@ type InstanceDriver interface {
 	Next(context.Context, InstanceGoal) (Step, error)
 }
 
+// InstanceTraits say what a cloud's answers about instances are worth.
+type InstanceTraits struct {
+	// Project and Region say where the driver's credentials lead. A node group's
+	// record keeps them, and is refused anywhere else. They may be empty.
+	Project, Region string
+	// ReadLag is how long after a create the cloud may deny the instance, even
+	// by ID. It is also the first wait after a create that got no answer.
+	ReadLag time.Duration
+	// IdempotentCreates says that sending a create twice makes one instance,
+	// because names are unique or the driver passes on [InstanceGoal.Token].
+	IdempotentCreates bool
+}
+
+// TraitReporter is an [InstanceDriver] that knows its traits.
+type TraitReporter interface {
+	// Traits makes no request, and always gives the same answer.
+	Traits() InstanceTraits
+}
+
+// TraitsOf returns a driver's traits. One that reports none is taken to lag by up to a minute.
+func TraitsOf(driver InstanceDriver) InstanceTraits {
+	if reporter, ok := driver.(TraitReporter); ok {
+		return reporter.Traits()
+	}
+	return InstanceTraits{ReadLag: time.Minute}
+}
+
+// ChangeLister is an [InstanceDriver] that can list what has changed in a node
+// group. A roll of a large group uses it between whole lists.
+type ChangeLister interface {
+	ListChanges(context.Context, ChangesRequest) (InstanceChanges, error)
+}
+
+// ChangesRequest asks what has changed among a group's instances.
+type ChangesRequest struct {
+	Owner, NodeGroup string
+	// Cursor comes from the last answer. Empty, it asks for all the instances.
+	Cursor string
+}
+
+// InstanceChanges is the answer to a [ChangesRequest].
+type InstanceChanges struct {
+	// Changed are the group's instances that are new or have changed. Some that have not do no harm.
+	Changed []Instance
+	// Gone holds the provider IDs of those that have been deleted, or have left the group.
+	Gone   []string
+	Cursor string
+}
+
 // GetRequest asks for one instance.
 type GetRequest struct {
 	// ProviderID is in canonical form.
@@ -119,6 +180,8 @@ type ListRequest struct {
 	// or the load balancers that name it. Of those load balancers only
 	// Spec.Name need be filled in.
 	NodeGroup string
+	// Limit, unless zero, lets a list of instances stop at exactly that many. A driver may ignore it.
+	Limit int
 }
 
 // ReadRequest names one node group or load balancer. Where the cloud's names
@@ -132,11 +195,15 @@ type ReadRequest struct {
 	// BackendsOnly promises that the goal will concern a load balancer's backends
 	// alone. Only its marks, state, name and Spec.Backends need be observed.
 	BackendsOnly bool
+	// ToDelete promises that the goal will be Delete. A node group whose stored
+	// state is damaged then has a view all the same.
+	ToDelete bool
 }
 
 // OrphanFinder is implemented by a [Provider] or a driver whose resources have
 // parts that can be left behind. Client finds twin instances by itself.
 type OrphanFinder interface {
+	// FindOrphans may return those that it is sure of together with an error.
 	FindOrphans(context.Context, OrphansRequest) ([]Leftover, error)
 }
 

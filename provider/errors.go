@@ -56,6 +56,10 @@ const (
 // Error implements error.
 func (c Code) Error() string { return string(c) }
 
+// Exhausted reports whether the code is [ErrQuotaExceeded] or [ErrOutOfCapacity]:
+// the request was sound, and the cloud has no room for it now.
+func (c Code) Exhausted() bool { return c == ErrQuotaExceeded || c == ErrOutOfCapacity }
+
 func (c Code) temporary() bool {
 	return c == ErrInProgress || c == ErrBusy || c == ErrThrottled || c == ErrUnavailable
 }
@@ -139,11 +143,11 @@ func RetryAfter(err error) (time.Duration, bool) {
 	return e.RetryAfter, true
 }
 
-// AsError returns a copy of the [*Error] in err's chain, or nil for nil. An
+// AsError returns a copy of the [*Error] in err's chain, or nil for nil or a nil *Error. An
 // error with no code gets [ErrUnavailable] if it comes from the network, and
 // otherwise [ErrFailed].
 func AsError(err error) *Error {
-	if err == nil {
+	if err == nil || err == (*Error)(nil) { //nolint:errorlint // Only a nil pointer itself is no error.
 		return nil
 	}
 	if e := coded(err); e != nil {
@@ -154,11 +158,17 @@ func AsError(err error) *Error {
 		return &Error{Code: ErrUnavailable, Message: op.Err.Error(), Err: err}
 	}
 	e := &Error{Code: ErrFailed, Message: err.Error(), Err: err}
-	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) ||
-		errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded) {
+	if fromNetwork(err) {
 		e.Code = ErrUnavailable
 	}
 	return e
+}
+
+func fromNetwork(err error) bool {
+	if _, ok := errors.AsType[net.Error](err); ok {
+		return true
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // coded returns a copy of the first *Error in err's chain, one made from a bare Code, or nil.
@@ -195,4 +205,43 @@ func (e *Error) as(code Code) *Error {
 	e = e.clone()
 	e.Code = code
 	return e
+}
+
+// after returns a copy of e that asks for that pause.
+func (e *Error) after(pause time.Duration) *Error {
+	e = e.clone()
+	e.RetryAfter = pause
+	return e
+}
+
+// orNil returns e as an error that is nil if e is.
+func (e *Error) orNil() error {
+	if e == nil {
+		return nil
+	}
+	return e
+}
+
+// maxErrorText bounds each text in an error, in bytes. Errors quote input, which can be of any size.
+const maxErrorText = 4096
+
+// about names the resource in an error that is about to reach the caller.
+func about(ref Ref, err error) error {
+	e := AsError(err)
+	if e == nil {
+		return nil
+	}
+	e.Resource = Ref{ref.Kind, shorten(ref.Name)}
+	e.Field = shorten(e.Field)
+	e.Message = shorten(e.Message)
+	return e
+}
+
+// shorten cuts the middle out of a long text, since a message ends with its reason.
+func shorten(text string) string {
+	if len(text) <= maxErrorText {
+		return text
+	}
+	const half = maxErrorText / 2
+	return strings.ToValidUTF8(text[:half]+" ... "+text[len(text)-half:], "")
 }

@@ -29,6 +29,8 @@ type Change struct {
 	Writes []string `json:"writes,omitempty"`
 	// Pending is the unfinished or failed work that the call would meet.
 	Pending string `json:"pending,omitempty"`
+	// Warnings are what the call would leave as it is, though the user may not expect so.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // FieldChange is one difference. From or To is empty for a field that is added or removed.

@@ -55,6 +55,9 @@ const (
 	// StateFailed comes with an error in the status.
 	StateFailed   State = "Failed"
 	StateDeleting State = "Deleting"
+	// StateUnknown is a member that has a machine which reads do not show just now:
+	// it is new and they lag, or its zone is down. It keeps its place.
+	StateUnknown State = "Unknown"
 )
 
 // AddressType says where an address can be reached from.
@@ -129,6 +132,8 @@ type Member struct {
 	// Leaving says that the member is marked for removal and no longer counts
 	// toward the size. It keeps its State until its deletion begins.
 	Leaving bool `json:"leaving,omitempty"`
+	// FailedAfterRunning says that State is Failed, and that the machine may hold data.
+	FailedAfterRunning bool `json:"failedAfterRunning,omitempty"`
 	// Error says why State is Failed.
 	Error *Error `json:"error,omitempty"`
 }
@@ -166,6 +171,8 @@ type InstanceStatus struct {
 	NeverRan bool `json:"neverRan,omitempty"`
 	// FailedAt is when it failed, where the cloud says.
 	FailedAt time.Time `json:"failedAt,omitzero"`
+	// HasUserData says that the machine was given user data, where the driver can tell.
+	HasUserData bool `json:"hasUserData,omitempty"`
 }
 
 // Membership ties an instance to a node group. A driver stores it with the [Marks].
@@ -240,4 +247,9 @@ type Orphan struct {
 	ID        string    `json:"id"`
 	Reason    string    `json:"reason"`
 	CreatedAt time.Time `json:"createdAt,omitzero"`
+	// NodeGroup is set for a machine that bears a group's mark.
+	NodeGroup string `json:"nodeGroup,omitempty"`
+	// Unrecorded says that this group has no record. The record may merely be
+	// lost, so Sweep deletes the machine only under [SweepUnrecorded].
+	Unrecorded bool `json:"unrecorded,omitempty"`
 }

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -12,8 +13,14 @@ import (
 	"unicode/utf8"
 )
 
-// reservedPrefix begins the keys of the labels that hold the marks.
-const reservedPrefix = "muster"
+const (
+	// reservedPrefix begins the keys of the labels that hold the marks.
+	reservedPrefix = "muster"
+	// maxTextLength bounds any text for which the provider has no limit of its own.
+	maxTextLength = 64 << 10
+	// maxExtensionBytes bounds a provider's entry in a spec's extensions.
+	maxExtensionBytes = 1 << 20
+)
 
 var markPattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?$`)
 
@@ -103,11 +110,12 @@ func (v *validator) required(field, value string, rule TextRule) {
 }
 
 func (v *validator) text(field, value string, rule TextRule) {
+	limit := cmp.Or(rule.MaxLength, maxTextLength)
 	switch length := utf8.RuneCountInString(value); {
 	case !utf8.ValidString(value):
 		v.fail(Invalid(field, "is not UTF-8"))
-	case rule.MaxLength > 0 && length > rule.MaxLength:
-		v.fail(Invalid(field, "has %d characters, and the limit is %d", length, rule.MaxLength))
+	case length > limit:
+		v.fail(Invalid(field, "has %d characters, and the limit is %d", length, limit))
 	case strings.ContainsFunc(value, unicode.IsControl):
 		v.fail(Invalid(field, "%q holds a control character", value))
 	case rule.Pattern != nil && !rule.Pattern.MatchString(value):
@@ -158,7 +166,12 @@ func (v *validator) instanceRefs(field string, refs []string) []string {
 }
 
 func (v *validator) extensions(e *Extensions) {
-	own, err := e.only(v.client.capabilities.Name)
+	name := v.client.capabilities.Name
+	if size := len((*e)[name]); size > maxExtensionBytes {
+		v.fail(Invalid("extensions."+name, "has %d bytes, and the limit is %d", size, maxExtensionBytes))
+		return
+	}
+	own, err := e.only(name)
 	if err != nil {
 		v.fail(AsError(err))
 	}

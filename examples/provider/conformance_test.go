@@ -16,7 +16,7 @@ func TestFaults(t *testing.T)      { providertest.RunFaults(t, harness) }
 func TestModel(t *testing.T)       { providertest.RunModel(t, harness) }
 func TestCost(t *testing.T)        { providertest.RunCost(t, harness) }
 
-var harness = providertest.Harness{NewCloud: func(t testing.TB, setup providertest.Setup) providertest.Cloud {
+var harness = providertest.Harness{WrongReads: true, NewCloud: func(t testing.TB, setup providertest.Setup) providertest.Cloud {
 	cloud := &Cloud{}
 	if !setup.Instant {
 		cloud.BootTime = cmp.Or(setup.BootTime, 3*time.Second)

@@ -167,7 +167,10 @@ func (d instances) create(goal provider.InstanceGoal) provider.Step {
 		}
 		mark(&s, goal)
 		setLabels(&s, nil, spec.Template.Labels)
-		_, err := c.createServer(s)
+		id, err := c.createServer(s)
+		if err == nil {
+			goal.ReportCreated(scheme + id)
+		}
 		return err
 	})
 }

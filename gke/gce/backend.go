@@ -140,6 +140,12 @@ func (v *balancerView) newBackendReader(ctx context.Context, goal provider.LoadB
 	if r.targets, err = goal.Targets(ctx); err != nil {
 		return nil, err
 	}
+	for _, t := range r.targets.Instances {
+		if unread := t.KeepOnly && (t.Name == "" || t.ProviderID == ""); unread {
+			// Compute drops the endpoint of an instance that has gone, so this one's zone does not answer.
+			return nil, provider.Errorf(provider.ErrUnavailable, "the backend %q cannot be read", t.Ref)
+		}
+	}
 	// The template tells the network and the tags even of a group with no members.
 	for _, g := range r.targets.NodeGroups {
 		if known := v.groupTemplates[g.Spec.Name]; known != nil {
@@ -249,6 +255,15 @@ func (r *backendReader) plan(ctx context.Context, network gcp.Resource, endpoint
 		endpointGroups, tags = endpointGroups || nic > 0, append(tags, tagsOf(r.templates[name].Tags))
 	}
 
+	if len(r.targets.UnreadNodeGroups) > 0 {
+		// What cannot be read may be what made endpoints of them all.
+		endpointGroups = endpointGroups || len(r.endpointGroups) > 0
+		r.keepUnread(p)
+		if len(r.firewalls) > 0 {
+			tags = append(tags, r.firewalls[0].TargetTags)
+		}
+	}
+
 	targets := r.targets.Instances
 	if !endpointGroups {
 		// The members of an adopted group lack the template's tags until they are replaced.
@@ -280,6 +295,38 @@ func (r *backendReader) plan(ctx context.Context, network gcp.Resource, endpoint
 	}
 	p.groups, p.tags = sortedResources(slices.AppendSeq(p.groups, maps.Keys(p.endpoints))), r.targetTags(tags)
 	return p, nil
+}
+
+// keepUnread puts in the plan whatever the load balancer has of the node groups that could not be read.
+func (r *backendReader) keepUnread(p *backendPlan) {
+	unread := func(name string) bool {
+		return slices.ContainsFunc(r.targets.UnreadNodeGroups, func(group string) bool { return namedAfter(name, group) })
+	}
+	for _, group := range groupsOf(r.main) {
+		if group.Collection != ofEndpointGroups && unread(group.Name) {
+			p.groups = append(p.groups, group)
+		}
+		for _, machine := range r.machines[group] {
+			if group.Collection != ofEndpointGroups || !unread(machine.Name) {
+				continue
+			}
+			if p.endpoints[group] == nil {
+				p.endpoints[group] = map[string]spelling{}
+			}
+			p.endpoints[group][machine.Name] = asMember
+		}
+	}
+}
+
+// poolNameInGKE is how much of a pool's name is sure to be in those of its managers and nodes.
+const poolNameInGKE = 14
+
+// namedAfter reports whether a manager or a machine has a name that the node group could have given it.
+func namedAfter(name, group string) bool {
+	if rest, ok := strings.CutPrefix(name, group); ok && (rest == "" || memberSuffix.MatchString(rest)) {
+		return true
+	}
+	return strings.HasPrefix(name, "gke-") && strings.Contains(name, "-"+group[:min(len(group), poolNameInGKE)])
 }
 
 func (r *backendReader) addEndpoint(p *backendPlan, t provider.Target, machine *compute.Instance, network gcp.Resource) error {

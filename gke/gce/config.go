@@ -107,14 +107,15 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			Names:       names,
 			UniqueNames: true,
 		},
-		LabelKeys:      gcp.LabelKeys,
-		LabelValues:    gcp.LabelValues,
-		MaxLabels:      gcp.MaxLabels - reservedLabels,
-		MaxUserData:    maxMetadataValue,
-		MaxGroupSize:   maxGroupSize,
-		MaxListeners:   maxSharingRules * maxRulePorts,
-		MixedProtocols: true,
-		HealthChecks:   []provider.Protocol{provider.TCP, provider.HTTP, provider.HTTPS},
+		LabelKeys:           gcp.LabelKeys,
+		LabelValues:         gcp.LabelValues,
+		MaxLabels:           gcp.MaxLabels - reservedLabels,
+		MaxUserData:         maxMetadataValue,
+		MaxGroupSize:        maxGroupSize,
+		MaxListeners:        maxSharingRules * maxRulePorts,
+		MixedProtocols:      true,
+		KeepsUnreadBackends: true,
+		HealthChecks:        []provider.Protocol{provider.TCP, provider.HTTP, provider.HTTPS},
 	}
 }
 

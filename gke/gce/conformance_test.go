@@ -27,7 +27,7 @@ func emulated(tb testing.TB, strict bool) providertest.Harness {
 	if strict {
 		must(discovery())(tb)
 	}
-	return providertest.Harness{NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
 		config := gketest.Config{Delays: gketest.Delays{Operation: 500 * time.Millisecond, Boot: setup.BootTime, Shutdown: time.Second}}
 		if setup.BootTime == 0 {
 			config.Delays.Boot = 2 * time.Second
@@ -59,6 +59,10 @@ func emulated(tb testing.TB, strict bool) providertest.Harness {
 		cloud.ExhaustQuota = func() func() {
 			emulator.SetQuota(gketest.QuotaInstances, 0)
 			return func() { emulator.SetQuota(gketest.QuotaInstances, -1) }
+		}
+		cloud.HideZone = func(zone string) func() {
+			emulator.SetUnreachable(zone, true)
+			return func() { emulator.SetUnreachable(zone, false) }
 		}
 		cloud.ReserveAddress = func() string {
 			return newConsole(tb, project, region, emulator.OutsideOptions()...).reserve(&compute.Address{Name: "borrowed"})

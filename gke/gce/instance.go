@@ -24,6 +24,11 @@ const listedFields = "nextPageToken,unreachables,warning/code,items/*(warning/co
 
 type instances struct{ *Provider }
 
+// Traits implements [provider.TraitReporter]. An instance shows once its operation is done, and names are unique.
+func (d instances) Traits() provider.InstanceTraits {
+	return provider.InstanceTraits{Project: d.project, Region: d.region, IdempotentCreates: true}
+}
+
 func (d instances) CanonicalID(providerID string) (string, error) {
 	r, err := d.locate(providerID)
 	if err != nil {

@@ -211,8 +211,9 @@ func checkSharing(lanes []*lane, f frontend) error {
 func (v *balancerView) recordFor(goal provider.LoadBalancerGoal, f frontend, extension LoadBalancerExtension) balancerRecord {
 	r := v.record
 	if r.Owner == "" {
-		r.mark = mark{Format: format, Marks: goal.Marks, LoadBalancer: v.name}
+		r.mark = mark{Marks: goal.Marks, LoadBalancer: v.name}
 	}
+	r.Format = format // With every spec, since a new one may need a later format than the load balancer began with.
 	r.Description, r.EndpointGroups, r.IPv6 = cmp.Or(goal.Spec.Description, r.Description), extension.EndpointGroups, f.ipv6
 	r.Network, r.Subnet = v.shorten(f.network.URL()), ""
 	if f.subnet.Name != "" {

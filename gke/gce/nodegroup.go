@@ -105,10 +105,10 @@ func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last
 
 func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provider.NodeGroup, error) {
 	found, blind, err := d.listManagers(ctx, "")
-	if err = cmp.Or(err, blind.err()); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if len(found) == 0 {
+	if len(found) == 0 && len(blind) == 0 {
 		return nil, d.checkRegion(ctx)
 	}
 	templates, err := d.listTemplates(ctx, "", "")
@@ -116,27 +116,33 @@ func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provi
 		return nil, err
 	}
 	var groups []provider.NodeGroup
+	failure := blind.err()
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		ours := func(m *compute.InstanceGroupManager) bool { return markOf(m.Description).Owner == req.Owner }
 		if !req.IncludeUnowned && !slices.ContainsFunc(found[name], ours) {
 			continue
 		}
 		v, err := d.newGroupView(provider.ReadRequest{Owner: req.Owner, Name: name}, found[name])
-		if err != nil {
-			return nil, err
+		if err == nil {
+			err = v.readForList(ctx, templates, blind)
 		}
-		v.templates = templates
-		if err := v.readMembers(ctx, &groupView{}); err != nil {
-			return nil, err
-		}
-		if err := v.observe(ctx); err != nil {
-			return nil, err
-		}
-		if v.observed != nil {
+		failure = cmp.Or(failure, err)
+		if err == nil && v.observed != nil {
 			groups = append(groups, *v.observed)
 		}
 	}
-	return groups, nil
+	return groups, failure
+}
+
+func (v *groupView) readForList(ctx context.Context, templates map[string]*compute.InstanceTemplate, blind blindSpots) error {
+	if slices.ContainsFunc(blind, v.record.hasZone) {
+		return blind.err()
+	}
+	v.templates = templates
+	if err := v.readMembers(ctx, &groupView{}); err != nil {
+		return err
+	}
+	return v.observe(ctx)
 }
 
 // managers lists the region's zonal managers by name: those of one name, or all.
@@ -303,16 +309,10 @@ func (v *groupView) observe(ctx context.Context) (err error) {
 		}
 		g.Status.Zones = append(g.Status.Zones, z)
 	}
-	switch _, waiting := progress(members, record.Sizes.Total()); {
-	case record.Deleting:
-		g.Status.State, g.Status.Error = provider.StateDeleting, nil
-	case g.Status.Error != nil:
-		g.Status.State = provider.StateFailed
-	case waiting != "":
-		g.Status.State = provider.StatePending
-	default:
-		g.Status.State = provider.StateRunning
+	if record.Deleting {
+		g.Status.Error = nil
 	}
+	g.Status.State = roster.StateOf(g.Status, record.Deleting)
 	v.observed = g
 	return nil
 }

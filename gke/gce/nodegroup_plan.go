@@ -1,7 +1,6 @@
 package gce
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -117,7 +116,7 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 	p.accepted = s.holder != nil && noted && p.record.same(before) && maps.Equal(p.record.Sizes, before.Sizes)
 
 	if p.members = s.judge(p.record, template); s.settled() && goal.Remove == nil {
-		moves := roster.Next(roster.Group{Sizes: p.record.Sizes, Members: p.members}, p.record.Rollout, goal.Ready)
+		moves := roster.Next(p.group(), p.record.Rollout, goal.Ready)
 		for _, zone := range moves.Add {
 			p.add[zone]++
 		}
@@ -130,6 +129,15 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 	s.chooseHome(&p.record)
 	p.record.Pinned = s.mustPin(p)
 	return p, nil
+}
+
+// group returns the plan's members for roster.
+func (p *groupPlan) group() roster.Group {
+	g := roster.Group{Sizes: p.record.Sizes, Members: p.members, Named: map[string]bool{}}
+	for _, m := range p.members {
+		g.Named[m.ID] = p.record.Replacing[m.Name]
+	}
+	return g
 }
 
 func (s *groupState) resize(p *groupPlan, to provider.Resize) error {
@@ -147,29 +155,17 @@ func (s *groupState) resize(p *groupPlan, to provider.Resize) error {
 func (s *groupState) noteRemovals(p *groupPlan, refs []string) (all bool, err error) {
 	named, staying, err := s.resolve(p, refs)
 	p.named = named
+	group := roster.Group{Sizes: p.record.Sizes, Members: s.judge(p.record, p.template)}
 	noted := p.record.note(&p.record.Leaving, namesOf(staying), leavingRoom)
+	var ids []string
 	for _, m := range staying[:noted] {
-		// The place of a member in a zone that is being given up has moved to another.
-		zone := m.Zone
-		if p.record.Sizes[zone] == 0 {
-			zone = slices.MaxFunc(p.record.zones(), func(a, b string) int { return s.vacancies(p, a) - s.vacancies(p, b) })
-		}
-		p.record.Sizes[zone] = max(p.record.Sizes[zone]-1, 0)
+		ids = append(ids, m.ID)
 	}
+	sizes, placeless := roster.Remove(group, ids)
+	p.record.Sizes = sizes
+	// Those that the record has no room for are trimmed later.
+	p.record.note(&p.record.Leaving, placeless, leavingRoom)
 	return noted == len(staying), err
-}
-
-func (s *groupState) vacancies(p *groupPlan, zone string) int {
-	if p.record.Sizes[zone] == 0 {
-		return -maxManagerSize
-	}
-	n := p.record.Sizes[zone]
-	for _, m := range s.members {
-		if m.Zone == zone && !m.Leaving && !p.record.Leaving[m.Name] {
-			n--
-		}
-	}
-	return n
 }
 
 func (s *groupState) noteReplacements(p *groupPlan, refs []string) (all bool, err error) {
@@ -273,35 +269,10 @@ func (s *groupState) mustPin(p *groupPlan) bool {
 	return false
 }
 
-// progress counts the members that are as they should be, and says what is awaited.
+// progress counts the members that are as they should be, and says what is awaited. A
+// manager keeps trying to build a member that has failed, and lists no place that is vacant.
 func progress(members []provider.Member, size int) (done int, waiting string) {
-	var leaving, replacing int
-	for _, m := range members {
-		switch {
-		case m.Leaving:
-			leaving++
-		case m.Replacing:
-			replacing++
-		case m.State == provider.StateRunning || m.State == provider.StateStopped:
-			done++
-		}
-	}
-	var parts []string
-	if starting := max(size, len(members)-leaving-replacing) - done; starting > 0 {
-		parts = append(parts, count(starting, "member")+" to run")
-	}
-	if replacing > 0 {
-		parts = append(parts, count(replacing, "member")+" to be replaced")
-	}
-	if leaving > 0 {
-		parts = append(parts, count(leaving, "member")+" to go")
-	}
-	return min(done, size), strings.Join(parts, ", ")
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	p := roster.ProgressOf(members)
+	p.Starting = max(p.Starting+p.Failed, size-p.Done)
+	return min(p.Done, size), p.Awaited()
 }

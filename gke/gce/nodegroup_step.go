@@ -49,9 +49,10 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.NodeGroupGoal) (groupRecord, error) {
 	spec := goal.Spec
 	if r.Owner == "" {
-		r.mark = mark{Format: format, Marks: goal.Marks, NodeGroup: spec.Name}
+		r.mark = mark{Marks: goal.Marks, NodeGroup: spec.Name}
 		r.Adopting = slices.Sorted(maps.Keys(v.managers))
 	}
+	r.Format = format // With every spec, since a new one may need a later format than the group began with.
 	r.Template, r.Bounds, r.Rollout = roster.TemplateHash(spec.Template, spec.Extensions), spec.Bounds, spec.Rollout
 
 	if t := v.templates[v.templateFor(r).Name]; v.holder == nil && t != nil {
@@ -209,7 +210,7 @@ func (v *groupView) patch(m *manager, record groupRecord, p *groupPlan) provider
 		body.UpdatePolicy = &compute.InstanceGroupManagerUpdatePolicy{Type: "OPPORTUNISTIC"}
 		if n := p.add[m.zone()]; n > 0 {
 			body.TargetSize = m.TargetSize + int64(n)
-			summary += " and add " + count(n, "member")
+			summary += " and add " + roster.Count(n, "member")
 		}
 	}
 	return gcp.Write(v.api, summary, v.api.InstanceGroupManagers.Patch(v.project, m.zone(), m.Resource.Name, body))
@@ -229,7 +230,7 @@ func (v *groupView) spread(p *groupPlan) (writes []provider.Write) {
 			UpdatePolicy:                &compute.InstanceGroupManagerUpdatePolicy{Type: "OPPORTUNISTIC"},
 			ListManagedInstancesResults: "PAGINATED",
 		}
-		writes = append(writes, gcp.Write(v.api, "create "+describe(r)+" with "+count(p.add[zone], "member"),
+		writes = append(writes, gcp.Write(v.api, "create "+describe(r)+" with "+roster.Count(p.add[zone], "member"),
 			v.api.InstanceGroupManagers.Insert(v.project, zone, body)))
 	}
 	for _, m := range v.inOrder() {
@@ -303,7 +304,7 @@ func (v *groupView) tearDown(record groupRecord) (provider.Step, error) {
 	}
 	if len(v.members) > 0 {
 		removals := v.removals(&groupPlan{members: v.judge(record, v.template)})
-		return provider.Step{Writes: firstStage(removals), Waiting: count(len(v.members), "member") + " to go"}, nil
+		return provider.Step{Writes: firstStage(removals), Waiting: roster.Count(len(v.members), "member") + " to go"}, nil
 	}
 	var others []provider.Write
 	for _, m := range v.inOrder() {

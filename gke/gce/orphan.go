@@ -32,7 +32,7 @@ func (d nodeGroups) FindOrphans(ctx context.Context, req provider.OrphansRequest
 	}
 	maps.DeleteFunc(templates, func(_ string, t *compute.InstanceTemplate) bool {
 		m := markOf(t.Description)
-		return m.Owner != req.Owner || m.Format != format || m.NodeGroup == ""
+		return m.Owner != req.Owner || m.Format > format || m.NodeGroup == ""
 	})
 	if len(templates) == 0 {
 		return nil, nil
@@ -95,7 +95,7 @@ func (d loadBalancers) FindOrphans(ctx context.Context, req provider.OrphansRequ
 		for _, part := range parts {
 			note, err := decode[partNote](part.Resource, part.description)
 			name := note.LoadBalancer
-			if err != nil || note.Format != format || note.Owner != req.Owner || name == "" || cmp.Or(note.Region, d.region) != d.region {
+			if err != nil || note.Format < 1 || note.Owner != req.Owner || name == "" || cmp.Or(note.Region, d.region) != d.region {
 				continue
 			}
 			if ownerOf(services, name) == req.Owner {

@@ -83,7 +83,7 @@ func Resize(g Group, r provider.Resize) (Sizes, []string, error) {
 		switch {
 		case m.Leaving:
 			continue
-		case r.KeepRunning && !expendable(m):
+		case r.KeepRunning && !expendable(m) && m.State != provider.StateFailed:
 			kept[m.Zone]++
 		default:
 			queues[m.Zone] = append(queues[m.Zone], m)
@@ -129,12 +129,25 @@ func Resize(g Group, r provider.Resize) (Sizes, []string, error) {
 	return sizes, victims, nil
 }
 
-// expendable reports that a member serves nothing and is not a stopped machine.
+// expendable reports that a member has never run, so that it serves and holds nothing.
 func expendable(m provider.Member) bool {
-	return m.State == provider.StateUnborn || m.State == provider.StateFailed ||
-		m.State == provider.StatePending && len(m.Addresses) == 0
+	switch m.State {
+	case provider.StateUnborn:
+		return true
+	case provider.StateFailed:
+		return !m.FailedAfterRunning
+	case provider.StatePending:
+		return len(m.Addresses) == 0
+	}
+	return false
 }
 
+// unavailable reports that a member is known not to serve, and will not by itself.
+func unavailable(m provider.Member) bool {
+	return m.State == provider.StateStopped || m.State == provider.StateFailed
+}
+
+// worth ranks members for a shrink, which takes the lowest first.
 func worth(m provider.Member) int {
 	switch {
 	case m.State == provider.StateUnborn || m.State == provider.StateFailed:

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 
 	"github.com/muster/muster/provider"
 )
@@ -32,6 +31,8 @@ type Group struct {
 	Members []provider.Member
 	// Rolls says that [Next] follows every [Resize], and can finish a shrink.
 	Rolls bool
+	// Named holds the IDs of the members that a caller asked to have replaced.
+	Named map[string]bool
 }
 
 // TemplateHash identifies a template and its extension as the user wrote them,
@@ -48,43 +49,4 @@ func TemplateHash(t provider.Template, e provider.Extensions) string {
 	data, _ = json.Marshal(object)
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:8])
-}
-
-// Failure sums up the failed members that are not leaving, or returns nil.
-// Its code is that of the first, preferring those that an autoscaler acts on.
-func Failure(members []provider.Member) *provider.Error {
-	var (
-		first         *provider.Member
-		failed, total int
-	)
-	exhausted := func(m *provider.Member) bool {
-		return m.Error.Code == provider.ErrQuotaExceeded || m.Error.Code == provider.ErrOutOfCapacity
-	}
-	for i := range members {
-		m := &members[i]
-		if m.Leaving {
-			continue
-		}
-		total++
-		if m.State != provider.StateFailed || m.Error == nil {
-			continue
-		}
-		failed++
-		if first == nil || exhausted(m) && !exhausted(first) {
-			first = m
-		}
-	}
-	if first == nil {
-		return nil
-	}
-	e := *first.Error
-	cause := string(e.Code)
-	if e.Code == provider.ErrOutOfCapacity && first.Zone != "" {
-		cause += " in " + first.Zone
-	}
-	if e.Code == provider.ErrFailed {
-		cause = first.Name
-	}
-	e.Message = fmt.Sprintf("%d of %d members failed: %s: %s", failed, total, cause, e.Message)
-	return &e
 }

@@ -109,26 +109,27 @@ func replacement(secret *corev1.Secret, revision string) mergePatch {
 	return p
 }
 
-func decode(secret *corev1.Secret, owner, name string) (groups.Record, error) {
-	if secret.Type != secretType {
-		return groups.Record{}, provider.Errorf(provider.ErrNotOwned, "the Secret %q is not of the type %s", secret.Name, secretType)
-	}
+func decode(secret *corev1.Secret, owner, name string) groups.Record {
 	r := groups.Record{Owner: owner, Name: name, UserData: secret.Data[keyUserData]}
 	identify(&r, &secret.ObjectMeta)
-	var plain bool
-	if r.Data, plain = secret.Data[keyRecord]; plain {
-		return r, nil
+	r.Data, r.Err = recordData(secret)
+	return r
+}
+
+func recordData(secret *corev1.Secret) ([]byte, error) {
+	if plain, ok := secret.Data[keyRecord]; ok {
+		return plain, nil
 	}
 	packed, ok := secret.Data[keyCompressed]
 	if !ok {
-		return groups.Record{}, provider.Errorf(provider.ErrUnsupported,
+		return nil, provider.Errorf(provider.ErrUnsupported,
 			"the Secret %q has no %s: it is damaged, or from a newer version of Muster", secret.Name, keyRecord)
 	}
-	var err error
-	if r.Data, err = decompress(packed); err != nil {
-		return groups.Record{}, provider.Errorf(provider.ErrFailed, "%s in the Secret %q is damaged: %v", keyCompressed, secret.Name, err)
+	data, err := decompress(packed)
+	if err != nil {
+		return nil, provider.Errorf(provider.ErrFailed, "%s in the Secret %q is damaged: %v", keyCompressed, secret.Name, err)
 	}
-	return r, nil
+	return data, nil
 }
 
 func decompress(packed []byte) ([]byte, error) {

@@ -6,6 +6,7 @@
 package secretstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -78,7 +79,10 @@ func (s *Store) List(ctx context.Context, q groups.Query) ([]groups.Record, erro
 	if err != nil {
 		return nil, err
 	}
-	var records []groups.Record
+	var (
+		records    []groups.Record
+		unreadable error
+	)
 	for _, secret := range secrets {
 		owner, name := secret.Labels[labelOwner], secret.Annotations[annotationName]
 		// A copy under another name, such as a backup, is no record.
@@ -86,13 +90,11 @@ func (s *Store) List(ctx context.Context, q groups.Query) ([]groups.Record, erro
 			q.Owner != "" && owner != q.Owner || q.Name != "" && name != q.Name {
 			continue
 		}
-		r, err := decode(secret, owner, name)
-		if err != nil {
-			return nil, err
-		}
+		r := decode(secret, owner, name)
 		records = append(records, r)
+		unreadable = cmp.Or(unreadable, r.Err)
 	}
-	return records, nil
+	return records, unreadable
 }
 
 func (s *Store) get(ctx context.Context, owner, name string) ([]groups.Record, error) {
@@ -103,11 +105,11 @@ func (s *Store) get(ctx context.Context, owner, name string) ([]groups.Record, e
 	case err != nil:
 		return nil, err
 	}
-	r, err := decode(&secret, owner, name)
-	if err != nil {
-		return nil, err
+	if secret.Type != secretType {
+		return nil, provider.Errorf(provider.ErrNotOwned, "the Secret %q is not of the type %s", secret.Name, secretType)
 	}
-	return []groups.Record{r}, nil
+	r := decode(&secret, owner, name)
+	return []groups.Record{r}, r.Err
 }
 
 // Put implements [groups.Store]. A record that does not fit in a Secret, even

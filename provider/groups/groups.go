@@ -8,13 +8,18 @@
 // An instance is deleted only on a mark in the record, or as a twin. One that
 // bears the group's mark but is not in the record is taken back in. So a lost
 // update or a lost record costs a resize at worst, and never a live machine.
+//
+// The files follow one pass: read.go and view.go match the record with the
+// instances, draft.go decides what the record should become, and step.go turns
+// that into writes. attempt.go is the life of one create.
 package groups
 
 import (
-	"context"
-	"slices"
+	"crypto/rand"
 	"time"
 
+	"github.com/muster/muster/internal/expiring"
+	"github.com/muster/muster/internal/readlag"
 	"github.com/muster/muster/provider"
 )
 
@@ -30,7 +35,13 @@ type Config struct {
 
 // New returns a driver of node groups. It is also a [provider.OrphanFinder].
 func New(config Config) provider.NodeGroupDriver {
-	return &driver{instances: config.Instances, store: config.Store}
+	traits := provider.TraitsOf(config.Instances)
+	return &driver{
+		instances: config.Instances, store: config.Store, traits: traits, lag: readlag.Window(traits.ReadLag), id: rand.Text()[:12],
+		outcomes: expiring.New[memberKey, outcome](keepOutcomes),
+		departed: expiring.New[string, struct{}](keepDeparted),
+		written:  expiring.New[groupKey, recordVersion](staleRecordsFor),
+	}
 }
 
 // Support returns what groups offer, given what their instances do. A member's
@@ -57,115 +68,35 @@ func Support(instances *provider.Support) *provider.Support {
 type driver struct {
 	instances provider.InstanceDriver
 	store     Store
-	departed  departures
+	traits    provider.InstanceTraits
+	lag       readlag.Window
+	// id names this process in the claims that it makes.
+	id string
+
+	// outcomes holds how this process's creates ended, until a record has that.
+	outcomes *expiring.Map[memberKey, outcome]
+	// departed holds the provider IDs of the machines that this process has deleted,
+	// or seen going. That a list lacks one needs no request to confirm it.
+	departed *expiring.Map[string, struct{}]
+	// written holds the version of each record that this process has just written.
+	written *expiring.Map[groupKey, recordVersion]
 }
+
+const (
+	keepOutcomes = time.Hour
+	keepDeparted = 10 * time.Minute
+)
 
 // groupKey identifies a group among everyone's.
 type groupKey struct{ owner, name string }
 
-// List implements [provider.Driver].
-func (d *driver) List(ctx context.Context, r provider.ListRequest) ([]provider.NodeGroup, error) {
-	views, err := d.readAll(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	groups := make([]provider.NodeGroup, len(views))
-	for i, v := range views {
-		groups[i] = *v.observed
-	}
-	return groups, nil
+type memberKey struct {
+	groupKey
+	member string
 }
 
-// readAll reads every group for two lists. Its views are not for changing a group.
-func (d *driver) readAll(ctx context.Context, r provider.ListRequest) ([]*view, error) {
-	query := Query{Owner: r.Owner}
-	if r.IncludeUnowned {
-		query.Owner = ""
-	}
-	records, err := d.store.List(ctx, query)
-	if err != nil || len(records) == 0 {
-		return nil, err
-	}
-	instances, err := d.instances.List(ctx, provider.ListRequest{Owner: r.Owner, IncludeUnowned: r.IncludeUnowned})
-	if err != nil {
-		return nil, err
-	}
-	var (
-		keys     []groupKey
-		stored   = map[groupKey][]Record{}
-		machines = map[groupKey][]*provider.Instance{}
-	)
-	for _, record := range records {
-		key := groupKey{record.Owner, record.Name}
-		if stored[key] == nil {
-			keys = append(keys, key)
-		}
-		stored[key] = append(stored[key], record)
-	}
-	for i := range instances {
-		key := groupKey{instances[i].Owner, instances[i].Status.Membership.NodeGroup}
-		machines[key] = append(machines[key], &instances[i])
-	}
-	views := make([]*view, len(keys))
-	for i, key := range keys {
-		views[i] = &view{driver: d, groupKey: key, overview: true}
-		if err := views[i].setRecords(stored[key]); err != nil {
-			return nil, err
-		}
-		if err := views[i].observe(ctx, machines[key]); err != nil {
-			return nil, err
-		}
-	}
-	return views, nil
-}
-
-// Read implements [provider.Driver].
-func (d *driver) Read(ctx context.Context, r provider.ReadRequest) (provider.NodeGroupView, error) {
-	v := &view{driver: d, groupKey: groupKey{r.Owner, r.Name}}
-	records, err := d.store.List(ctx, Query{Owner: r.Owner, Name: r.Name})
-	if err == nil && len(records) == 0 && r.IncludeUnowned {
-		if records, err = d.store.List(ctx, Query{Name: r.Name}); len(records) > 0 {
-			v.owner = records[0].Owner
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := v.setRecords(records); err != nil {
-		return nil, err
-	}
-	machines, err := v.listMachines(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return v, v.observe(ctx, machines)
-}
-
-// setRecords takes the group's record and its twins from a store's list.
-func (v *view) setRecords(records []Record) error {
-	records = slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return groupKey{r.Owner, r.Name} != v.groupKey })
-	v.readAt = time.Now()
-	for i, stored := range records {
-		// Twins too, since a newer release's record must stay untouched.
-		r, err := decode(stored)
-		if err != nil {
-			return err
-		}
-		if i == 0 {
-			v.stored, v.record, v.twinRecords = stored, r, records[1:]
-		}
-	}
-	return nil
-}
-
-func (v *view) listMachines(ctx context.Context) ([]*provider.Instance, error) {
-	v.listedAt = time.Now()
-	instances, err := v.instances.List(ctx, provider.ListRequest{Owner: v.owner, NodeGroup: v.name})
-	machines := make([]*provider.Instance, 0, len(instances))
-	for i := range instances {
-		if (groupKey{instances[i].Owner, instances[i].Status.Membership.NodeGroup}) == v.groupKey {
-			machines = append(machines, &instances[i])
-		}
-	}
-	return machines, err
+// Rewire returns a new driver on an edited configuration. The conformance suite
+// finds it by its name, to put wrong reads under any provider's groups.
+func (d *driver) Rewire(edit func(Config) Config) provider.NodeGroupDriver {
+	return New(edit(Config{Instances: d.instances, Store: d.store}))
 }

@@ -113,7 +113,7 @@ func TestNoLiveMachineIsLostWithTheRecord(t *testing.T) {
 		w.store.records = nil
 		orphans, err := w.restart().Orphans(t.Context())
 		require.NoError(t, err)
-		assert.Empty(t, orphans)
+		assert.Len(t, orphans, 2)
 		require.NoError(t, w.groups.Delete(t.Context(), "web"))
 		assert.Empty(t, w.Inventory())
 	})

@@ -1,216 +1,224 @@
 package groups
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
+// maxSpecBytes keeps a record within what every store can hold.
+const maxSpecBytes = 4 << 20
+
 // Next implements [provider.View].
 func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.Step, error) {
-	if goal.Delete || v.record != nil && v.record.Deleting {
-		return v.deletion(ctx, goal)
+	if goal.Delete || (v.record != nil && v.record.Deleting) {
+		return v.newStepBuilder(provider.NodeGroupGoal{}).deletion(ctx, goal.Delete), nil
 	}
-	w := &work{view: v, draft: v.draft(goal)}
-	w.learn()
-	named, err := w.resolve(slices.Concat(goal.Remove, goal.Replace))
+	b := v.newStepBuilder(goal)
+	d := b.draft
+	if err := d.learnLocation(v.location(), v.purpose == toAdopt); err != nil {
+		return provider.Step{}, err
+	}
+	d.learn()
+	named, err := d.resolve(slices.Concat(goal.Remove, goal.Replace))
 	if err != nil {
 		return provider.Step{}, err
 	}
 	if len(goal.Remove) > 0 {
-		w.step.Accepted = !w.remove(named)
-		return w.removal(ctx, named)
+		return b.removal(ctx, named), nil
 	}
-	w.step.Accepted = !w.replace(named)
-	w.writeOff()
-	if err := w.aim(ctx, goal); err != nil {
+
+	b.step.Accepted = !d.replace(named)
+	d.writeOff()
+	switch {
+	case goal.Resize != nil:
+		err = b.applyResize(*goal.Resize)
+	case goal.Spec != nil:
+		err = b.applySpec(ctx, *goal.Spec)
+	}
+	if err != nil {
 		return provider.Step{}, err
 	}
-	w.move(goal.Ready)
-	w.reviewFailures()
+	d.move(goal.Ready)
+	d.reviewFailures()
+
 	if v.record == nil {
 		// Machines wait for the next pass, which shows whether this record is the eldest.
-		return w.finish()
+		b.claim(slices.ContainsFunc(d.members, func(m *member) bool { return m.phase() == phaseUnborn }))
+		return b.finish(), nil
 	}
-	if err := w.tend(ctx, w.draft.members); err != nil {
-		return provider.Step{}, err
-	}
-	w.summarize()
-	return w.finish()
+	b.tend(ctx, d.members)
+	b.summary.upkept.hash = d.hash
+	b.summarize()
+	return b.finish(), nil
 }
 
-// aim applies a goal's spec or size. Whether it is accepted depends on the
-// stored record alone, so that a stray does not pass for another writer.
-func (w *work) aim(ctx context.Context, goal provider.NodeGroupGoal) error {
-	old := w.view.record
-	if r := goal.Resize; r != nil {
-		size := old.Sizes.Total()
-		if r.Zone != "" {
-			size = old.Sizes[r.Zone]
-		}
-		w.step.Accepted = size == r.Size
-		return w.resize(*r)
+// applyResize and applySpec judge by the stored record alone whether the goal
+// is accepted, so that a stray does not pass for another writer.
+func (b *stepBuilder) applyResize(r provider.Resize) error {
+	stored := b.view.record.Sizes
+	size := stored.Total()
+	if r.Zone != "" {
+		size = stored[r.Zone]
 	}
-	if goal.Spec == nil {
-		return nil
+	b.step.Accepted = size == r.Size
+	return b.draft.resize(r)
+}
+
+func (b *stepBuilder) applySpec(ctx context.Context, spec provider.NodeGroupSpec) error {
+	d := b.draft
+	stored := b.view.record
+	var before provider.NodeGroupSpec
+	if stored != nil {
+		before = stored.Spec
 	}
-	spec, before := *goal.Spec, provider.NodeGroupSpec{}
-	if old != nil {
-		before = old.Spec
-		if len(spec.Zones) == 0 {
-			spec.Zones = before.Zones
-		}
-		if spec.Size != nil {
-			before.Size = new(old.Sizes.Total())
-		}
-	} else if spec.Size == nil && spec.Bounds != nil {
-		spec.Size = new(max(spec.Bounds.Min, w.Sizes.Total()))
+	if len(spec.Zones) == 0 {
+		spec.Zones = before.Zones
 	}
-	w.step.Changes = provider.Diff(before, spec)
-	w.step.Accepted = old != nil && len(w.step.Changes) == 0
-	hash := w.hash
-	w.respec(spec)
-	if old == nil || w.hash != hash || !slices.Equal(spec.Zones, before.Zones) {
-		// Even at size 0, a template that the cloud would refuse is not stored.
-		for zone := range w.Sizes {
-			if _, err := w.instances.Next(ctx, w.creation(entry{Name: memberName(w.name), Zone: zone})); err != nil {
-				return zonesField(err)
-			}
+	switch {
+	case stored != nil && spec.Size != nil:
+		before.Size = new(stored.Sizes.Total())
+	case stored == nil && spec.Size == nil && spec.Bounds != nil:
+		spec.Size = new(max(spec.Bounds.Min, d.Sizes.Total()))
+	}
+	b.step.Changes = provider.Diff(before, spec)
+	b.step.Accepted = stored != nil && len(b.step.Changes) == 0
+
+	if !b.step.Accepted {
+		hash := d.hash
+		d.respec(spec)
+		newMachines := stored == nil || d.hash != hash || !slices.Equal(spec.Zones, before.Zones)
+		if err := b.checkSpec(ctx, newMachines); err != nil {
+			return err
 		}
 	}
 	if spec.Size == nil {
 		return nil
 	}
-	return w.resize(provider.Resize{Size: *spec.Size})
+	return d.resize(provider.Resize{Size: *spec.Size})
 }
 
-// zonesField makes an error about an instance's zone name the group's field.
-func zonesField(err error) error {
-	e := provider.AsError(err)
-	if e.Field == string(provider.FieldZone) {
-		e.Field = string(provider.FieldZones)
+// checkSpec keeps a spec from being stored that the store or the cloud would refuse, even at size 0.
+func (b *stepBuilder) checkSpec(ctx context.Context, newMachines bool) error {
+	if data, _ := json.Marshal(b.draft.Spec); len(data) > maxSpecBytes {
+		return provider.Invalid("template", "the spec has %d bytes, and the limit is %d", len(data), maxSpecBytes)
 	}
-	return e
+	if !newMachines {
+		return nil
+	}
+	for zone := range b.draft.Sizes {
+		_, err := b.view.instances.Next(ctx, b.creationGoal(entry{Name: memberName(b.view.name), Zone: zone}))
+		if e := provider.AsError(err); e != nil {
+			if e.Field == string(provider.FieldZone) {
+				e.Field = string(provider.FieldZones)
+			}
+			return e
+		}
+	}
+	return nil
 }
 
 // removal is the step that concerns the named members and no other.
-func (w *work) removal(ctx context.Context, named []*member) (provider.Step, error) {
-	if err := w.tend(ctx, named); err != nil {
-		return provider.Step{}, err
+func (b *stepBuilder) removal(ctx context.Context, named []*member) provider.Step {
+	b.step.Accepted = !b.draft.remove(named)
+	b.tend(ctx, named)
+	b.step.Total = len(named)
+	b.step.Done = len(named) - min(b.going, len(named))
+	b.awaitDepartures()
+	return b.finish()
+}
+
+// awaitDepartures says what a step that only removes members waits for, or why it cannot go on.
+func (b *stepBuilder) awaitDepartures() {
+	if b.waiting > 0 {
+		b.step.Waiting = roster.Count(b.going, "member") + " to go"
+	} else if b.failed != nil {
+		b.step.Err = b.failed
 	}
-	w.step.Total = len(named)
-	w.step.Done = len(named) - min(w.going, len(named))
-	if w.waiting > 0 {
-		w.step.Waiting = count(w.going, "member") + " to go"
-	}
-	return w.finish()
 }
 
 // summarize says how far the group is, and what it waits for or why it has failed.
-func (w *work) summarize() {
-	var (
-		members             = w.group().Members
-		starting, replacing int
-	)
-	for _, m := range members {
-		switch {
-		case m.Leaving:
-		case m.Replacing:
-			replacing++
-		case m.State == provider.StateRunning || m.State == provider.StateStopped:
-			w.step.Done++
-		case m.State != provider.StateFailed:
-			starting++
-		}
-	}
-	w.step.Total = w.Sizes.Total()
+func (b *stepBuilder) summarize() {
+	members := b.draft.group().Members
+	progress := roster.ProgressOf(members)
+	progress.Leaving = b.going
+	b.step.Done = progress.Done
+	b.step.Total = b.draft.Sizes.Total()
 
-	var awaited []string
-	for _, part := range []struct {
-		n    int
-		what string
-	}{{starting, " to start"}, {w.going, " to go"}, {replacing, " to be replaced"}} {
-		if part.n > 0 {
-			awaited = append(awaited, count(part.n, "member")+part.what)
-		}
+	awaited := progress.Awaited()
+	if b.waiting > 0 && awaited == "" {
+		awaited = b.firstWait
 	}
-	if w.waiting > 0 || len(awaited) > 0 && len(w.stages) == 0 && !w.changed() {
-		w.step.Waiting = cmp.Or(strings.Join(awaited, ", "), w.firstWait)
+	nothingToWrite := len(b.stages) == 0 && !b.changed()
+	if b.waiting > 0 || nothingToWrite {
+		b.step.Waiting = awaited
 	}
 
+	failure := roster.Failure(members)
+	if failure == nil {
+		failure = b.failed
+	}
+	if failure == nil {
+		return
+	}
 	// Quota and stockout are reported at once. Another failure lets the other members finish first.
-	failure := cmp.Or(roster.Failure(members), w.failed)
-	if failure != nil && (w.waiting == 0 || exhausted(failure) && w.going == 0) {
-		w.step.Err = failure
+	if b.waiting == 0 || (failure.Code.Exhausted() && b.going == 0) {
+		b.step.Err = failure
 	}
 }
 
-func exhausted(e *provider.Error) bool {
-	return e.Code == provider.ErrQuotaExceeded || e.Code == provider.ErrOutOfCapacity
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
+// deletion marks the record, removes the members and what they left, and
+// removes the record last. asked is false for a call that only finds the group being deleted.
+func (b *stepBuilder) deletion(ctx context.Context, asked bool) provider.Step {
+	v := b.view
+	marked := v.record != nil && v.record.Deleting
+	b.step.Accepted = asked && marked
+	b.draft.Deleting = true
+	b.draft.learn()
+	if v.record != nil {
+		b.draft.Sizes = v.record.Sizes
 	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+	b.claim(false)
 
-// deletion marks the record, removes the members and what they left, and removes the record last.
-func (v *view) deletion(ctx context.Context, goal provider.NodeGroupGoal) (provider.Step, error) {
-	w := &work{view: v, draft: v.draft(provider.NodeGroupGoal{})}
-	w.step.Accepted = goal.Delete && v.record != nil && v.record.Deleting
-	w.Deleting = true
-	gone, strays := map[*member]bool{}, false
-	for _, m := range w.draft.members {
-		strays = strays || m.stray
-		if m.machine == nil {
-			gone[m] = true
-		} else if err := w.dismiss(ctx, m); err != nil {
-			return provider.Step{}, err
-		}
-	}
-	if w.going > 0 {
-		if w.waiting > 0 {
-			w.step.Waiting = count(w.going, "member") + " to go"
-		}
-		if v.record == nil {
-			return w.assemble(nil), nil
-		}
+	gone := b.dismissAll(ctx)
+	if b.going > 0 {
+		b.awaitDepartures()
 		// A stray may belong to a new group of this name. Then this record has gone, and writing it fails.
-		if !v.record.Deleting || v.confirmed || strays {
-			w.learn()
-			w.bury(gone)
-			w.Sizes = v.record.Sizes
-			return w.assemble(w.save(goal.Delete && !w.step.Accepted)), nil
+		hasStrays := slices.ContainsFunc(b.draft.members, func(m *member) bool { return m.stray })
+		worthSaving := !marked || v.confirmedAbsence || hasStrays || v.claimedByUs()
+		if v.record == nil || !worthSaving {
+			return b.assemble()
 		}
-		return w.assemble(nil), nil
+		b.draft.bury(gone)
+		return b.assemble(b.save(asked && !marked))
 	}
+	if v.record != nil && !marked {
+		// Even with no machine in sight: a writer that is about to create one must lose.
+		return b.assemble(b.save(asked))
+	}
+	return b.lastOfDeletion(ctx)
+}
 
+// lastOfDeletion removes the parts that the members left, and then the record.
+func (b *stepBuilder) lastOfDeletion(ctx context.Context) provider.Step {
+	v := b.view
 	parts, err := v.instances.Next(ctx, provider.InstanceGoal{
-		Marks: w.marks(), Membership: provider.Membership{NodeGroup: v.name}, Delete: true,
+		Marks: b.marks(), Membership: provider.Membership{NodeGroup: v.name}, Delete: true,
 	})
 	if err != nil {
-		return provider.Step{}, err
+		b.noteFailure(err)
 	}
-	w.merge(parts)
-	w.step.Waiting, w.step.Err = parts.Waiting, parts.Err
-	switch {
-	case v.record == nil:
-		return w.assemble(nil), nil
-	case !v.record.Deleting:
-		// Even with no machine in sight: a writer that is about to create one must lose.
-		w.stages, w.step.Waiting = nil, ""
-		return w.assemble(w.save(goal.Delete)), nil
-	case len(w.stages) == 0 && w.waiting == 0 && parts.Err == nil:
+	busy := b.merge(parts, "")
+	b.step.Waiting = parts.Waiting
+	if b.failed != nil {
+		b.step.Err = b.failed
+	} else if !busy && v.stored.ID != "" {
 		last := v.deleteRecord(v.stored)
 		last.Detaches = true
-		w.stages = [][]provider.Write{{last}}
+		b.stages = [][]provider.Write{{last}}
 	}
-	return w.assemble(nil), nil
+	return b.assemble()
 }

@@ -2,17 +2,20 @@ package groups
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/readlag"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
 const (
 	// format is the version of the record's JSON. It must rise with any field
-	// that an older release would lose or misread, a new field of the spec included.
+	// that an older release would misread or could not do without, a new field of
+	// the spec included. Bookkeeping that it can drop without harm raises nothing.
 	format = 1
 	// keepGone is how long a member that has gone is remembered. At most MaxSize are.
 	keepGone = 24 * time.Hour
@@ -36,6 +39,34 @@ type record struct {
 	RetryAt  time.Time `json:"retryAt,omitzero"`
 	// Gone lets a repeated removal resolve, and marks a machine that is created late.
 	Gone []tombstone `json:"gone,omitempty"`
+
+	// The rest is bookkeeping, which release 1 drops. testdata/record-v1-bookkeeping.json is an example.
+
+	// Lost are the members whose machines vanished. One that comes back is taken back in.
+	Lost []tombstone `json:"lost,omitempty"`
+	// Location is where the machines are. In a record of release 1 it is unset until one has been seen.
+	Location location `json:"location,omitzero"`
+	Claim    claim    `json:"claim,omitzero"`
+	// Serial rises with each write, so that a stale read shows.
+	Serial int `json:"serial,omitempty"`
+}
+
+type location struct {
+	Project string `json:"project,omitempty"`
+	Region  string `json:"region,omitempty"`
+}
+
+// conflictsWith reports that the two differ in something that both know.
+func (l location) conflictsWith(other location) bool {
+	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
+	return differ(l.Project, other.Project) || differ(l.Region, other.Region)
+}
+
+func (l location) String() string {
+	if l.Region == "" {
+		return fmt.Sprintf("project %q", l.Project)
+	}
+	return fmt.Sprintf("project %q, region %q", l.Project, l.Region)
 }
 
 // entry is one member. Its name is its ID.
@@ -51,6 +82,12 @@ type entry struct {
 	Discard bool `json:"discard,omitempty"`
 	// Failure counts from 1 in the record's Failures.
 	Failure int `json:"failure,omitempty"`
+
+	// The rest is bookkeeping.
+
+	// KeepsPlace is true if the member is leaving, and the size was not lowered for it.
+	KeepsPlace bool    `json:"keepsPlace,omitempty"`
+	Attempt    attempt `json:"attempt,omitzero"`
 }
 
 // failure is why a member did not get a machine.
@@ -68,7 +105,14 @@ type tombstone struct {
 	At int64 `json:"at"`
 }
 
+func newTombstone(name, providerID string) tombstone {
+	return tombstone{Name: name, ProviderID: providerID, At: time.Now().Unix()}
+}
+
 func decode(stored Record) (*record, error) {
+	if stored.Err != nil {
+		return nil, stored.Err
+	}
 	damaged := func(why string) error {
 		return provider.Errorf(provider.ErrFailed, "record %s of node group %q is damaged: %s", stored.ID, stored.Name, why)
 	}
@@ -89,7 +133,9 @@ func decode(stored Record) (*record, error) {
 	if why := r.fault(); why != "" {
 		return nil, damaged(why)
 	}
-	r.Spec.Name, r.Spec.Size, r.Spec.Template.UserData = stored.Name, nil, provider.UserData(stored.UserData)
+	r.Spec.Name = stored.Name
+	r.Spec.Size = nil
+	r.Spec.Template.UserData = provider.UserData(stored.UserData)
 	return r, nil
 }
 
@@ -120,21 +166,61 @@ func (r *record) fault() string {
 // encode returns stored with r as its content.
 func (r record) encode(stored Record) (Record, error) {
 	stored.UserData = []byte(r.Spec.Template.UserData)
-	r.Format, r.Spec.Template.UserData = format, ""
+	r.Format = format
+	r.Spec.Template.UserData = ""
 	var err error
 	stored.Data, err = json.Marshal(r)
 	return stored, err
 }
 
-func (r record) clone() *record {
-	r.Spec, r.Sizes = *r.Spec.DeepCopy(), maps.Clone(r.Sizes)
-	r.Members, r.Failures, r.Gone = slices.Clone(r.Members), slices.Clone(r.Failures), slices.Clone(r.Gone)
+// withoutMembers returns a copy with no members or failures. Its sizes can be
+// changed, and its tombstones added to. The spec is shared, and is only ever replaced.
+func (r record) withoutMembers() *record {
+	r.Members = nil
+	r.Failures = nil
+	r.Sizes = maps.Clone(r.Sizes)
+	r.Gone = slices.Clip(r.Gone)
+	r.Lost = slices.Clip(r.Lost)
 	return &r
 }
 
-// forgetOld drops the tombstones that have served their time.
-func (r *record) forgetOld() {
+// header encodes all but the lists and the serial, for comparing. JSON knows that an empty map and none are the same.
+func (r record) header() Record {
+	r.Members, r.Failures, r.Gone, r.Lost = nil, nil, nil, nil
+	r.Serial = 0
+	stored, _ := r.encode(Record{})
+	return stored
+}
+
+// forgetOld drops what has served its time. That is never the only reason for a write.
+func (r *record) forgetOld(lag readlag.Window) {
+	r.Gone = recent(r.Gone)
+	r.Lost = recent(r.Lost)
+	if !r.Claim.live() {
+		r.Claim = claim{}
+	}
+	for i := range r.Members {
+		if e := &r.Members[i]; e.ProviderID != "" && !lag.Young(e.Attempt.At.time()) {
+			e.Attempt.At = 0
+		}
+	}
+}
+
+func recent(tombstones []tombstone) []tombstone {
 	horizon := time.Now().Add(-keepGone).Unix()
-	r.Gone = slices.DeleteFunc(r.Gone, func(t tombstone) bool { return t.At < horizon })
-	r.Gone = r.Gone[max(len(r.Gone)-MaxSize, 0):]
+	expired := func(t tombstone) bool { return t.At < horizon }
+	if slices.ContainsFunc(tombstones, expired) {
+		tombstones = slices.DeleteFunc(slices.Clone(tombstones), expired)
+	}
+	return tombstones[max(len(tombstones)-MaxSize, 0):]
+}
+
+func (r *record) templateHash() string {
+	return roster.TemplateHash(r.Spec.Template, r.Spec.Extensions)
+}
+
+// cloudChoosesZones reports that the group names no zones.
+func (r *record) cloudChoosesZones() bool {
+	_, anywhere := r.Sizes[""]
+	return anywhere
 }

@@ -11,23 +11,27 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-func fixture(t testing.TB) []byte {
-	data, err := os.ReadFile("testdata/record-v1.json")
+func fixture(t testing.TB, name string) []byte {
+	data, err := os.ReadFile("testdata/" + name + ".json")
 	require.NoError(t, err)
 	return data
 }
 
-func TestFormat1OpensWhole(t *testing.T) {
-	stored := Record{Name: "web", Data: fixture(t), UserData: []byte("#cloud-config\n")}
-	r, err := decode(stored)
-	require.NoError(t, err)
-	assert.Equal(t, provider.UserData("#cloud-config\n"), r.Spec.Template.UserData)
-	again, err := r.encode(Record{})
-	require.NoError(t, err)
-	assert.JSONEq(t, string(stored.Data), string(again.Data))
-	assert.Equal(t, stored.UserData, again.UserData)
+func TestEveryFormatOpensWhole(t *testing.T) {
+	var records []reflect.Value
+	for _, name := range []string{"record-v1", "record-v1-bookkeeping"} {
+		stored := Record{Name: "web", Data: fixture(t, name), UserData: []byte("#cloud-config\n")}
+		r, err := decode(stored)
+		require.NoError(t, err)
+		assert.Equal(t, provider.UserData("#cloud-config\n"), r.Spec.Template.UserData)
+		again, err := r.encode(Record{})
+		require.NoError(t, err)
+		assert.JSONEq(t, string(stored.Data), string(again.Data))
+		assert.Equal(t, stored.UserData, again.UserData)
+		records = append(records, reflect.ValueOf(r))
+	}
 
-	// A field that the fixture lacks is one that an older release would drop.
+	// A field that the fixtures lack is one that an older release would drop.
 	var check func(path string, values ...reflect.Value)
 	check = func(path string, values ...reflect.Value) {
 		var set []reflect.Value
@@ -53,7 +57,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 			}
 		}
 	}
-	check("", reflect.ValueOf(r))
+	check("", records...)
 }
 
 func TestRecordsThatAreRefused(t *testing.T) {
@@ -74,7 +78,8 @@ func TestRecordsThatAreRefused(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	f.Add(fixture(f))
+	f.Add(fixture(f, "record-v1"))
+	f.Add(fixture(f, "record-v1-bookkeeping"))
 	f.Add([]byte(`{"format":1,"sizes":{"":1},"members":[{"name":"a","zone":"gone","failure":1}],"failures":[{}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := decode(Record{Name: "web", Data: data})
@@ -85,8 +90,8 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return // Go reads some times that it will not write.
 		}
-		v := &view{groupKey: groupKey{name: "web"}, overview: true}
-		require.NoError(t, v.setRecords([]Record{stored}))
+		v := &view{driver: New(Config{}).(*driver), groupKey: groupKey{name: "web"}, purpose: toList}
+		require.NoError(t, v.setRecords([]Record{stored}, nil))
 		for i := range v.record.Members {
 			v.record.Members[i].ProviderID = ""
 		}

@@ -1,8 +1,6 @@
 package groups
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,159 +9,168 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
 // changed reports that the draft differs from the stored record.
-func (w *work) changed() bool {
-	if w.view.record == nil {
-		return true
-	}
-	before, errBefore := w.view.record.encode(Record{})
-	after, errAfter := w.seal().encode(Record{})
-	return errBefore != nil || errAfter != nil || !bytes.Equal(before.Data, after.Data) || !bytes.Equal(before.UserData, after.UserData)
+func (b *stepBuilder) changed() bool {
+	return b.view.record == nil || !b.draft.matches(b.view.record)
 }
 
-func (w *work) finish() (provider.Step, error) {
-	if len(w.creations) > 0 {
-		w.finally = append(w.finally, w.recordRefusals)
+// finish returns the step, with a write of the record if the draft differs from it.
+func (b *stepBuilder) finish() provider.Step {
+	if len(b.creations) > 0 {
+		b.finally = append(b.finally, b.endCreations)
 	}
-	if !w.changed() {
-		return w.assemble(nil), nil
+	if !b.changed() {
+		return b.assemble()
 	}
-	return w.assemble(w.save(!w.step.Accepted)), nil
+	return b.assemble(b.save(!b.step.Accepted))
 }
 
 // assemble returns the step, with the record's write, if any, before the instances'.
-func (w *work) assemble(save []provider.Write) provider.Step {
+func (b *stepBuilder) assemble(save ...provider.Write) provider.Step {
+	v := b.view
 	var twins []provider.Write
-	for _, twin := range w.twinRecords {
-		twins = append(twins, w.deleteRecord(twin))
+	for _, twin := range v.twinRecords {
+		twins = append(twins, v.deleteRecord(twin))
 	}
-	w.step.Writes = slices.DeleteFunc(append([][]provider.Write{twins, save}, w.stages...),
-		func(stage []provider.Write) bool { return len(stage) == 0 })
-	w.idle = len(w.step.Writes) == 0 && w.waiting == 0 && w.step.Err == nil
-	if len(w.finally) > 0 {
-		w.step.Finally = func(ctx context.Context) error {
-			var errs []error
-			for _, f := range w.finally {
-				errs = append(errs, f(ctx))
-			}
-			return errors.Join(errs...)
-		}
+	stages := append([][]provider.Write{twins, save}, b.stages...)
+	b.step.Writes = slices.DeleteFunc(stages, func(stage []provider.Write) bool { return len(stage) == 0 })
+	if len(b.finally) > 0 {
+		b.step.Finally = b.runFinally
 	}
-	return w.step
+	b.summary.idle = len(b.step.Writes) == 0 && b.waiting == 0 && b.step.Err == nil
+	v.lastStep = b.summary
+	return b.step
 }
 
-func (w *work) save(commits bool) []provider.Write {
-	summary := "create the record"
-	if w.view.record != nil {
-		summary = "update the record" + difference(w.view.record, w.seal())
+func (b *stepBuilder) runFinally(ctx context.Context) error {
+	var errs []error
+	for _, f := range b.finally {
+		errs = append(errs, f(ctx))
 	}
-	return []provider.Write{{Summary: summary, Commits: commits, Do: func(ctx context.Context) (provider.Operation, error) {
-		existed := w.view.record != nil
-		err := w.put(ctx)
-		w.handedOver.Store(commits && existed && err == nil)
+	return errors.Join(errs...)
+}
+
+// save returns the write of the record. commits is true if that stores the call's goal.
+func (b *stepBuilder) save(commits bool) provider.Write {
+	v := b.view
+	existed := v.record != nil
+	write := provider.Write{Summary: "create the record", Commits: commits}
+	if existed {
+		write.Summary = "update the record" + b.draft.difference(v.record)
+		before := *v.record
+		before.Location = b.draft.Location
+		before.Claim = b.draft.Claim
+		write.Bookkeeping = b.draft.matches(&before)
+	}
+	write.Do = func(ctx context.Context) (provider.Operation, error) {
+		err := b.put(ctx)
+		v.onlyStoredGoal.Store(commits && existed && err == nil)
 		return nil, err
-	}}}
+	}
+	return write
 }
 
-// difference completes the summary of a record's write.
-func difference(before, after *record) string {
-	var parts []string
-	switch {
-	case after.Deleting && !before.Deleting:
-		return ": delete the group"
-	case !maps.Equal(before.Sizes, after.Sizes):
-		parts = append(parts, fmt.Sprint("size ", after.Sizes.Total()))
+// put writes the draft to the store.
+func (b *stepBuilder) put(ctx context.Context) error {
+	v := b.view
+	r := b.draft.seal()
+	r.forgetOld(v.lag)
+	r.Serial = 1
+	if v.record != nil {
+		r.Serial += v.record.Serial
 	}
-	old := make(map[string]entry, len(before.Members))
-	for _, e := range before.Members {
-		old[e.Name] = e
-	}
-	names := map[string][]string{}
-	for _, e := range after.Members {
-		was, known := old[e.Name]
-		delete(old, e.Name)
-		verb := "note"
-		switch {
-		case e == was:
-			continue
-		case e.Leaving && !was.Leaving:
-			verb = "remove"
-		case !known:
-			verb = "add"
-		}
-		names[verb] = append(names[verb], e.Name)
-	}
-	names["forget"] = slices.Sorted(maps.Keys(old))
-	for _, verb := range []string{"add", "remove", "note", "forget"} {
-		if n := len(names[verb]); n == 1 {
-			parts = append(parts, verb+" "+names[verb][0])
-		} else if n > 1 {
-			parts = append(parts, fmt.Sprintf("%s %s and %d more", verb, names[verb][0], n-1))
-		}
-	}
-	if after.Attempts > 0 {
-		parts = append(parts, "after "+count(after.Attempts, "failed attempt"))
-	}
-	return strings.TrimSuffix(": "+strings.Join(parts, ", "), ": ")
-}
 
-func (w *work) put(ctx context.Context) error {
-	v, r := w.view, w.seal()
-	r.forgetOld()
 	next := v.stored
-	next.Owner, next.Name = v.owner, v.name
+	next.Owner = v.owner
+	next.Name = v.name
 	next, err := r.encode(next)
-	if err == nil {
-		next, err = v.store.Put(ctx, next)
+	if err != nil {
+		return err
 	}
-	if err == nil && v.record != nil {
-		v.stored, v.record, v.readAt, v.written = next, r, time.Now(), true
+	next, err = v.store.Put(ctx, next)
+	if err != nil {
+		return err
 	}
-	return err
+	v.written.Set(v.groupKey, recordVersion{next.ID, r.Serial})
+	// A new record may have an elder twin, so it is read back before it is used.
+	if v.record != nil {
+		v.recordState = recordState{stored: next, record: r, readAt: time.Now(), ownWrite: true}
+	}
+	return nil
 }
 
 func (v *view) deleteRecord(stored Record) provider.Write {
 	return provider.Write{Summary: "delete record " + stored.ID, Do: func(ctx context.Context) (provider.Operation, error) {
 		if stored.ID == v.stored.ID {
 			v.record = nil
+			v.written.Delete(v.groupKey)
 		}
 		return nil, v.store.Delete(ctx, stored)
 	}}
 }
 
-// recordRefusals stores why the cloud refused to create machines. A refusal
-// also stands for the members that were not tried and would meet the same.
-func (w *work) recordRefusals(ctx context.Context) error {
-	var (
-		everywhere *provider.Error
-		byZone     = map[string]*provider.Error{}
-		refused    bool
-	)
-	for m, c := range w.creations {
+// difference completes the summary of a record's write.
+func (d *draft) difference(before *record) string {
+	after := d.record
+	if after.Deleting && !before.Deleting {
+		return ": delete the group"
+	}
+	var parts []string
+	if !maps.Equal(before.Sizes, after.Sizes) {
+		parts = append(parts, fmt.Sprint("size ", after.Sizes.Total()))
+	}
+	changed := changedMembers(before.Members, d.members)
+	for _, verb := range []string{"add", "remove", "note", "forget"} {
+		switch names := changed[verb]; {
+		case len(names) == 1:
+			parts = append(parts, verb+" "+names[0])
+		case len(names) > 1:
+			parts = append(parts, fmt.Sprintf("%s %s and %d more", verb, names[0], len(names)-1))
+		}
+	}
+	if after.Attempts > 0 {
+		parts = append(parts, "after "+roster.Count(after.Attempts, "failed attempt"))
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return ": " + strings.Join(parts, ", ")
+}
+
+// changedMembers returns the names of the members that differ, by the verb for what happens to them.
+func changedMembers(before []entry, after []*member) map[string][]string {
+	// Members keep their order, so most of a large group is the same at both ends.
+	for len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1].entry {
+		before = before[:len(before)-1]
+		after = after[:len(after)-1]
+	}
+	for len(before) > 0 && len(after) > 0 && before[0] == after[0].entry {
+		before = before[1:]
+		after = after[1:]
+	}
+	old := make(map[string]*entry, len(before))
+	for i := range before {
+		old[before[i].Name] = &before[i]
+	}
+	names := map[string][]string{}
+	for _, e := range after {
+		was := old[e.Name]
+		delete(old, e.Name)
+		verb := "note"
 		switch {
-		case c.err == nil:
+		case was != nil && e.entry == *was && (e.failure != nil) == (was.Failure > 0):
 			continue
-		case c.err.Code == provider.ErrOutOfCapacity:
-			byZone[m.Zone] = c.err
-		case c.err.Code != provider.ErrFailed:
-			everywhere = c.err
+		case e.Leaving && (was == nil || !was.Leaving):
+			verb = "remove"
+		case was == nil:
+			verb = "add"
 		}
-		refused = true
+		names[verb] = append(names[verb], e.Name)
 	}
-	if !refused {
-		return nil
-	}
-	for m, c := range w.creations {
-		e := c.err
-		if !c.tried {
-			e = cmp.Or(byZone[m.Zone], everywhere)
-		}
-		if e != nil {
-			w.fail(m, e)
-		}
-	}
-	return w.put(ctx)
+	names["forget"] = slices.Sorted(maps.Keys(old))
+	return names
 }

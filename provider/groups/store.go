@@ -12,6 +12,9 @@ type Store interface {
 	// List returns the matching records, or an error: never part of the list.
 	// Twins, which a repeated Create can leave, come oldest first, and in the
 	// same order for every caller.
+	//
+	// A record that cannot be unpacked must not hide the others. List returns it
+	// among them with its Err set, and returns that error too.
 	List(context.Context, Query) ([]Record, error)
 	// Put creates a record that has no ID, and otherwise replaces its Data and
 	// UserData if its Revision is still current. It returns the record as
@@ -40,4 +43,7 @@ type Record struct {
 	Data []byte
 	// UserData is kept apart from Data because it is large and rarely changes.
 	UserData []byte
+	// Err is why List could not unpack the record: [provider.ErrUnsupported] for a newer
+	// layout, and [provider.ErrFailed] for damage. Owner, Name and ID are set all the same.
+	Err error
 }

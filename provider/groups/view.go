@@ -6,186 +6,254 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/muster/muster/internal/parallel"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
-// parallelConfirms is how many missing machines are asked for at once.
-const parallelConfirms = 16
+const (
+	// parallelReads is how many members are asked about at once.
+	parallelReads = 16
+	// maxZoneFailures is how many reads by ID may fail in one zone before its other members are not asked for.
+	maxZoneFailures = 3
+)
+
+// purpose is what a view was read for.
+type purpose int
+
+const (
+	toChange purpose = iota
+	// toAdopt also takes a record that does not say where it belongs.
+	toAdopt
+	// toDelete also takes a record that is damaged.
+	toDelete
+	// toList spares the requests that only a change needs.
+	toList
+)
 
 // view is one look at a group: its record, matched with its instances.
 type view struct {
 	*driver
 	groupKey
-	// overview spares the requests that only a change needs.
-	overview bool
+	purpose purpose
 
-	// stored and record follow the view's own writes. record is nil if there is none.
-	stored      Record
-	record      *record
-	readAt      time.Time
-	written     bool
+	recordState
 	twinRecords []Record
-
-	// machines are those listed. handedOver says that the view's last write stored a goal.
-	machines   []*provider.Instance
-	listedAt   time.Time
-	handedOver atomic.Bool
-	// idle says that the last goal found nothing to write or wait for.
-	idle bool
+	// machines are those that were listed.
+	machines []*provider.Instance
+	listing  listing
+	upkept   upkept
 
 	// members are the record's, then strays.
 	members  []member
 	observed *provider.NodeGroup
-	// confirmed says that an absence cost a request.
-	confirmed bool
+	// unread is why some member's machine could not be read.
+	unread *provider.Error
+	// confirmedAbsence is true if a recorded machine was missing from the list, and a Get confirmed that it has gone.
+	confirmedAbsence bool
+
+	// lastStep says what the view's latest step found, for Refresh.
+	lastStep stepSummary
+	// onlyStoredGoal is true if the view's last write stored a goal, and no instance has been written since.
+	onlyStoredGoal atomic.Bool
 }
 
-// member is an entry and what the cloud has under its name.
-type member struct {
-	entry
-	machine *provider.Instance
-	twins   []*provider.Instance
-	// failure is the recorded one.
-	failure *failure
-	// stray says that the record does not list it.
-	stray bool
+// recordState is a group's record. It follows the view's own writes.
+type recordState struct {
+	// stored has no ID if there is no record. record is nil then, and also if it is damaged.
+	stored Record
+	record *record
+	readAt time.Time
+	// ownWrite is true if the view wrote it.
+	ownWrite bool
 }
-
-// gone reports that the member has no machine and will get none.
-func (m *member) gone() bool {
-	return m.machine == nil && (m.Leaving || m.ProviderID != "" && !m.Discard)
-}
-
-func (m *member) unborn() bool { return m.machine == nil && m.ProviderID == "" && !m.Leaving }
 
 // Observed implements [provider.View].
 func (v *view) Observed() *provider.NodeGroup { return v.observed }
 
-// observe matches the record's entries with the group's machines.
-func (v *view) observe(ctx context.Context, machines []*provider.Instance) error {
-	going := func(in *provider.Instance) int {
-		if in.Status.State == provider.StateDeleting {
-			return 1
-		}
-		return 0
+// Unread implements [provider.PartialView].
+func (v *view) Unread() error {
+	if v.unread == nil {
+		return nil
 	}
-	slices.SortFunc(machines, func(a, b *provider.Instance) int {
-		return cmp.Or(going(a)-going(b), a.Status.CreatedAt.Compare(b.Status.CreatedAt), cmp.Compare(a.Status.ID, b.Status.ID))
-	})
-	byName := make(map[string][]*provider.Instance, len(machines))
-	byID := make(map[string]*provider.Instance, len(machines))
-	for _, in := range machines {
-		byName[in.Spec.Name] = append(byName[in.Spec.Name], in)
-		byID[in.Status.ProviderID] = in
-		if in.Status.State == provider.StateDeleting {
-			v.departed.add(in.Status.ProviderID)
-		} else {
-			// Some clouds give a new machine its predecessor's provider ID.
-			v.departed.forget(in.Status.ProviderID)
-		}
-	}
+	return v.unread
+}
 
+// observe matches the record's entries with the group's machines. It fails only if the context ends.
+func (v *view) observe(ctx context.Context, machines []*provider.Instance) error {
+	slices.SortFunc(machines, eldestFirst)
 	r := cmp.Or(v.record, &record{})
-	if err := v.confirm(ctx, r.Members, byID); err != nil {
-		return err
-	}
-	v.machines = machines
-	taken := make(map[*provider.Instance]bool, len(machines))
-	v.members = make([]member, 0, max(len(r.Members), len(machines)))
-	for _, e := range r.Members {
-		// By ID first: a machine that someone has renamed is still the recorded one.
-		m := member{entry: e, machine: byID[e.ProviderID]}
+	v.members = make([]member, len(r.Members), max(len(r.Members), len(machines)))
+	for i, e := range r.Members {
+		v.members[i].entry = e
 		if e.Failure > 0 {
-			m.failure = &r.Failures[e.Failure-1]
-		}
-		taken[m.machine] = true
-		v.members = append(v.members, m)
-	}
-	namesakes := func(m *member) {
-		for _, in := range byName[m.Name] {
-			switch {
-			case taken[in]:
-			case m.machine == nil:
-				m.machine = in
-			default:
-				m.twins = append(m.twins, in)
-			}
-			taken[in] = true
+			v.members[i].failure = &r.Failures[e.Failure-1]
 		}
 	}
-	for i := range v.members {
-		namesakes(&v.members[i])
-	}
-	for _, in := range machines {
-		if !taken[in] {
-			m := member{entry: entry{Name: in.Spec.Name, Zone: in.Status.Zone}, stray: true}
-			if _, anywhere := r.Sizes[""]; anywhere {
-				m.Zone = ""
-			}
-			m.Leaving = slices.ContainsFunc(r.Gone, func(t tombstone) bool { return t.Name == m.Name })
-			namesakes(&m)
-			v.members = append(v.members, m)
-		}
-	}
+	v.applyOutcomes(ctx)
+
+	v.machines = v.withoutGhosts(ctx, machines)
+	unmatched := v.matchByID()
+	v.confirmAbsences(ctx)
+	v.matchByName(r, unmatched)
 	if v.record != nil {
 		v.observed = v.describeGroup()
 	}
-	return nil
+	return ctx.Err()
 }
 
-// confirm asks for the recorded machines that the list lacks, as a list can be
-// silently partial, and adds those that exist to byID.
-func (v *view) confirm(ctx context.Context, entries []entry, byID map[string]*provider.Instance) error {
-	var missing []string
-	for _, e := range entries {
-		expected := v.overview && (e.Leaving || e.Discard || v.record.Deleting)
-		if e.ProviderID != "" && byID[e.ProviderID] == nil && !expected && !v.departed.has(e.ProviderID) {
-			missing = append(missing, e.ProviderID)
+// eldestFirst orders machines by age, with those that are being deleted last.
+func eldestFirst(a, b *provider.Instance) int {
+	if goingA, goingB := a.Status.State == provider.StateDeleting, b.Status.State == provider.StateDeleting; goingA != goingB {
+		if goingA {
+			return 1
 		}
+		return -1
 	}
-	if len(missing) == 0 {
-		return nil
+	if order := a.Status.CreatedAt.Compare(b.Status.CreatedAt); order != 0 {
+		return order
 	}
-	found := make([]*provider.Instance, len(missing))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(parallelConfirms)
-	for i, id := range missing {
-		reads.Go(func() (err error) {
-			if found[i], err = v.instances.Get(ctx, provider.GetRequest{ProviderID: id}); errors.Is(err, provider.ErrNotFound) {
-				return nil
-			}
-			return err
-		})
+	return cmp.Compare(a.Status.ID, b.Status.ID)
+}
+
+// withoutGhosts drops the lost machines that only a stale list shows. One that is
+// taken back in can cost its successor, so the cloud must also know it by ID.
+func (v *view) withoutGhosts(ctx context.Context, machines []*provider.Instance) []*provider.Instance {
+	if v.record == nil || len(v.record.Lost) == 0 {
+		return machines
 	}
-	if err := reads.Wait(); err != nil {
-		return err
+	lost := make(map[string]bool, len(v.record.Lost))
+	for _, t := range v.record.Lost {
+		lost[t.ProviderID] = true
 	}
-	for i, in := range found {
-		// Without our mark it is no longer ours to change, or to count.
-		if in == nil || in.Owner != v.owner {
-			v.confirmed = true
+	return slices.DeleteFunc(machines, func(in *provider.Instance) bool {
+		if !lost[in.Status.ProviderID] {
+			return false
+		}
+		_, err := v.instances.Get(ctx, provider.GetRequest{ProviderID: in.Status.ProviderID})
+		return errors.Is(err, provider.ErrNotFound)
+	})
+}
+
+// matchByID gives members their recorded machines, even renamed ones, and returns the other machines.
+func (v *view) matchByID() (unmatched []*provider.Instance) {
+	byID := make(map[string]*member, len(v.members))
+	for i := range v.members {
+		byID[v.members[i].ProviderID] = &v.members[i]
+	}
+	for _, in := range v.machines {
+		id := in.Status.ProviderID
+		m := byID[id]
+		switch {
+		case in.Status.State == provider.StateDeleting:
+			v.departed.Set(id, struct{}{})
+		case m == nil || v.expectsDeparture(m):
+			// The deletion did not take, or the cloud has given a new machine its predecessor's provider ID.
+			v.departed.Delete(id)
+		}
+		if m != nil && m.machine == nil {
+			m.machine = in
 		} else {
-			byID[missing[i]] = in
+			unmatched = append(unmatched, in)
 		}
 	}
-	return nil
+	return unmatched
+}
+
+// expectsDeparture reports that the record has a mark of removal for the member's machine.
+func (v *view) expectsDeparture(m *member) bool { return m.Leaving || m.Discard || v.record.Deleting }
+
+// confirmAbsences asks by ID for the recorded machines that the list lacks, since a list can be silently partial.
+func (v *view) confirmAbsences(ctx context.Context) {
+	var missing []*member
+	for i := range v.members {
+		m := &v.members[i]
+		if m.machine != nil || m.ProviderID == "" || v.departed.Has(m.ProviderID) {
+			continue
+		}
+		switch {
+		case v.purpose == toList && v.expectsDeparture(m):
+		case v.mayAppear(m):
+			m.hidden = true
+		default:
+			missing = append(missing, m)
+		}
+	}
+
+	var mu sync.Mutex
+	failures := map[string]int{}
+	parallel.Each(len(missing), parallelReads, func(i int) {
+		m := missing[i]
+		mu.Lock()
+		m.hidden = failures[m.Zone] >= maxZoneFailures
+		mu.Unlock()
+		if m.hidden {
+			return
+		}
+		in, err := v.instances.Get(ctx, provider.GetRequest{ProviderID: m.ProviderID})
+		mu.Lock()
+		defer mu.Unlock()
+		switch {
+		case err == nil && in.Owner == v.owner:
+			m.machine = in
+		case err == nil || errors.Is(err, provider.ErrNotFound):
+			// Without our mark it is no longer ours to change, or to count.
+			v.confirmedAbsence = true
+		default:
+			m.hidden = true
+			failures[m.Zone]++
+			v.unread = cmp.Or(v.unread, provider.AsError(err))
+		}
+	})
+}
+
+// matchByName makes each of the other machines a member's first one, a twin, or a stray.
+func (v *view) matchByName(r *record, unmatched []*provider.Instance) {
+	position := map[string]int{}
+	if len(unmatched) > 0 {
+		for i := range v.members {
+			position[v.members[i].Name] = i
+		}
+	}
+	for _, in := range unmatched {
+		i, known := position[in.Spec.Name]
+		if !known {
+			i = len(v.members)
+			position[in.Spec.Name] = i
+			v.members = append(v.members, r.stray(in))
+		}
+		if m := &v.members[i]; m.machine == nil && !m.hidden {
+			m.machine = in
+		} else {
+			m.twins = append(m.twins, in)
+		}
+	}
+	for i := range v.members {
+		if m := &v.members[i]; m.machine == nil && m.ProviderID == "" {
+			m.hidden = v.mayAppear(m)
+		}
+	}
+}
+
+// stray returns the member for a machine that the record does not list.
+func (r *record) stray(in *provider.Instance) member {
+	m := member{entry: entry{Name: in.Spec.Name, Zone: in.Status.Zone}, stray: true}
+	if r.cloudChoosesZones() {
+		m.Zone = ""
+	}
+	m.Leaving = slices.ContainsFunc(r.Gone, func(t tombstone) bool { return t.Name == m.Name })
+	return m
 }
 
 func (v *view) describeGroup() *provider.NodeGroup {
 	r := v.record
-	g := &provider.NodeGroup{
-		Marks:  provider.Marks{Owner: v.owner, Set: r.Set},
-		Spec:   r.Spec,
-		Status: provider.NodeGroupStatus{ID: v.stored.ID, State: provider.StateRunning, TargetSize: r.Sizes.Total()},
-	}
-	zones, hash := maps.Clone(r.Sizes), r.templateHash()
-	g.Status.Members = make([]provider.Member, 0, len(v.members))
+	hash := r.templateHash()
+	status := provider.NodeGroupStatus{ID: v.stored.ID, TargetSize: r.Sizes.Total(), Members: make([]provider.Member, 0, len(v.members))}
+	zones := maps.Clone(r.Sizes)
 	for i := range v.members {
 		m := &v.members[i]
 		if m.gone() {
@@ -195,47 +263,16 @@ func (v *view) describeGroup() *provider.NodeGroup {
 		if m.machine != nil {
 			d.Zone = cmp.Or(m.machine.Status.Zone, d.Zone)
 		}
-		zones[m.Zone] += 0
-		if d.Leaving || d.Replacing || d.State != provider.StateRunning && d.State != provider.StateStopped {
-			g.Status.State = provider.StatePending
+		status.Members = append(status.Members, d)
+		if _, known := zones[m.Zone]; !known {
+			zones[m.Zone] = 0
 		}
-		g.Status.Members = append(g.Status.Members, d)
 	}
 	for _, zone := range slices.Sorted(maps.Keys(zones)) {
 		_, stays := r.Sizes[zone]
-		g.Status.Zones = append(g.Status.Zones, provider.ZoneStatus{Name: zone, TargetSize: zones[zone], Leaving: !stays})
+		status.Zones = append(status.Zones, provider.ZoneStatus{Name: zone, TargetSize: zones[zone], Leaving: !stays})
 	}
-	switch g.Status.Error = roster.Failure(g.Status.Members); {
-	case r.Deleting:
-		g.Status.State = provider.StateDeleting
-	case g.Status.Error != nil:
-		g.Status.State = provider.StateFailed
-	case len(g.Status.Members) != g.Status.TargetSize:
-		g.Status.State = provider.StatePending
-	}
-	return g
-}
-
-func (r *record) templateHash() string {
-	return roster.TemplateHash(r.Spec.Template, r.Spec.Extensions)
-}
-
-// describe returns a member as the record makes it appear, with its entry's zone. hash is the record's.
-func (r *record) describe(m *member, hash string) provider.Member {
-	d := provider.Member{ID: m.Name, Name: m.Name, Zone: m.Zone, State: provider.StateUnborn, Leaving: m.Leaving || r.Deleting}
-	switch in := m.machine; {
-	case in != nil && (!m.Discard || d.Leaving):
-		d.Name, d.ProviderID = in.Spec.Name, in.Status.ProviderID
-		d.State, d.Addresses = in.Status.State, in.Status.Addresses
-		d.Outdated = in.Status.Membership.TemplateHash != hash
-		if d.State == provider.StateFailed {
-			d.Error = cmp.Or(in.Status.Error, provider.Errorf(provider.ErrFailed, "the cloud reports no cause"))
-		}
-	case m.failure != nil:
-		d.State = provider.StateFailed
-		d.Error = &provider.Error{Code: m.failure.Code, Field: m.failure.Field, Message: m.failure.Message}
-	}
-	_, stays := r.Sizes[m.Zone]
-	d.Replacing = m.Replace || d.Outdated && !r.Spec.Rollout.Manual || !stays
-	return d
+	status.Error = roster.Failure(status.Members)
+	status.State = roster.StateOf(status, r.Deleting)
+	return &provider.NodeGroup{Marks: provider.Marks{Owner: v.owner, Set: r.Set}, Spec: r.Spec, Status: status}
 }

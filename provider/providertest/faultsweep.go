@@ -9,7 +9,14 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// mishap is one way to break a scenario at one request.
+// trouble is one way to disturb a run of a scenario, at one of its points.
+type trouble interface {
+	String() string
+	// inflict makes the run's calls, and leaves the cloud ready for its check. It sets at.hit if the run got that far.
+	inflict(s *site, at *point, run trial)
+}
+
+// mishap is a trouble that breaks one request.
 type mishap struct {
 	name  string
 	fault fault
@@ -37,16 +44,28 @@ func mishaps() []mishap {
 //
 // Every run must end as the run without faults does, with no duplicate, no
 // leak, no healthy member lost and a neighbour's resources untouched. Only a
-// write that lands late earns a second pass. RunFaults logs the number of points
-// that it tried, which -v shows.
+// write that lands late earns a second pass.
+//
+// With [Harness.WrongReads] it also has each kind of wrong read begin before
+// the run, and at each of its writes. A call may then fail, and is made again
+// once reads are right. RunFaults logs the number of points that it tried,
+// which -v shows.
 func RunFaults(t *testing.T, h Harness) {
 	h.needVirtualTime(t)
-	total, byScenario := 0, map[string]int{}
+	sweepAll(t, h, "fault points", mishaps())
+	if h.WrongReads {
+		sweepAll(t, h, "wrong-read points", wrongReads())
+	}
+}
+
+func sweepAll[T trouble](t *testing.T, h Harness, what string, troubles []T) {
+	total := 0
+	byScenario := map[string]int{}
 	for _, c := range cycles() {
-		for _, m := range mishaps() {
-			t.Run(c.name+"/"+m.name, func(t *testing.T) {
+		for _, tr := range troubles {
+			t.Run(c.name+"/"+tr.String(), func(t *testing.T) {
 				h.run(t, Setup{}, func(w *world) {
-					for scenario, points := range sweep(w, c, m) {
+					for scenario, points := range sweep(w, c, tr) {
 						byScenario[scenario] += points
 						total += points
 					}
@@ -54,13 +73,13 @@ func RunFaults(t *testing.T, h Harness) {
 			})
 		}
 	}
-	t.Logf("%d fault points tried: %v", total, byScenario)
+	t.Logf("%d %s tried: %v", total, what, byScenario)
 }
 
 // sweep goes round a cycle once without faults, then once for each point, and
 // returns the number of points in each scenario. Going round saves building a
 // new cloud for every point.
-func sweep(w *world, c cycle, m mishap) map[string]int {
+func sweep(w *world, c cycle, tr trouble) map[string]int {
 	w.needGroups()
 	untouched := w.bystanders()
 	scenarios := c.build(w)
@@ -79,21 +98,7 @@ func sweep(w *world, c cycle, m mishap) map[string]int {
 		more = false
 		for i, s := range scenarios {
 			at := &point{k: k}
-			func() {
-				defer func() {
-					if w.t.Failed() {
-						w.t.Logf("scenario %q: %s at point %d, %v", s.name, m.name, k, at.hit)
-					}
-				}()
-				run := s.next()
-				m.inflict(w, at, run)
-				run.check()
-				w.requireCensus(clean[i])
-				require.Subset(w.t, w.parts(), untouched.parts, "the neighbour's parts")
-				if w.t.Failed() {
-					w.t.FailNow()
-				}
-			}()
+			tryPoint(s, tr, at, clean[i], untouched.parts)
 			if at.hit != nil {
 				points[s.name]++
 				more = true
@@ -104,20 +109,45 @@ func sweep(w *world, c cycle, m mishap) map[string]int {
 	return points
 }
 
-func (m mishap) inflict(w *world, at *point, run trial) {
-	p := w.start(run.hooks)
+// tryPoint runs a scenario with the trouble at one point. clean counts the parts that the cloud must then hold.
+func tryPoint(s scenario, tr trouble, at *point, clean map[string]int, neighbours []Part) {
+	w := s.site.world
+	defer func() {
+		if w.t.Failed() {
+			w.t.Logf("scenario %q: %s at point %d, %v", s.name, tr, at.k, at.hit)
+		}
+	}()
+	run := s.next()
+	tr.inflict(s.site, at, run)
+	run.check()
+	w.requireCensus(clean)
+	require.Subset(w.t, w.parts(), neighbours, "the neighbour's parts")
+	if w.t.Failed() {
+		w.t.FailNow()
+	}
+}
+
+func (m mishap) String() string { return m.name }
+
+func (m mishap) inflict(s *site, at *point, run trial) {
+	// The broken request may be a create, which is then in doubt.
+	run.limits.machines++
+	start := func() *process { return s.watch(s.start(run.hooks), run.limits) }
+
+	p := start()
 	if m.stop {
-		if w.crash(p, m.only, at, run.calls); at.hit != nil {
-			require.NoError(w.t, run.calls(w.start(run.hooks)), "the new client")
+		s.crash(p, m.only, at, run.calls)
+		if at.hit != nil {
+			require.NoError(s.t, run.calls(start()), "the new client")
 		}
 		return
 	}
 	p.link.follow(m.only(at.once(m.fault)))
-	require.NoError(w.t, run.calls(p))
+	require.NoError(s.t, run.calls(p))
 	if m.landsLate(at) {
 		p.link.heal()
-		w.pause(10 * time.Minute)
-		require.NoError(w.t, run.laterPass(w.start(run.hooks)), "a later pass")
+		s.pause(10 * time.Minute)
+		require.NoError(s.t, run.laterPass(start()), "a later pass")
 	}
 }
 

@@ -44,6 +44,12 @@ func (w *world) frontSpec(ports ...int) provider.LoadBalancerSpec {
 	return spec
 }
 
+func (w *world) traits() provider.InstanceTraits {
+	cloud, err := w.Connect(&Link{})
+	require.NoError(w.t, err, "Cloud.Connect")
+	return provider.TraitsOf(cloud.Instances())
+}
+
 func (w *world) followsGroups() bool {
 	return w.caps.LoadBalancers.Has(provider.FieldBackendNodeGroups)
 }

@@ -19,6 +19,10 @@ type Harness struct {
 	RealTime bool
 	// Timeout limits each case in real time, and then its cleaning up. The default is 5 minutes.
 	Timeout time.Duration
+	// WrongReads adds reads that succeed and are wrong to [RunFaults] and
+	// [RunModel], and has both check the cloud before every write. Set it for a
+	// new provider. Most of these faults need groups built with package groups.
+	WrongReads bool
 }
 
 // Setup is what a case asks of an emulator. A real cloud ignores it.
@@ -80,6 +84,9 @@ type Cloud struct {
 	ReserveAddress func() (ip string)
 	// RepointImage makes Template's image name stand for a newer image.
 	RepointImage func()
+	// HideZone makes the cloud lose touch with a zone until restore is called:
+	// lists leave its machines out, and reads by ID fail.
+	HideZone func(zone string) (restore func())
 }
 
 // Part is one of the cloud's own objects.

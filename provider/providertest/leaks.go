@@ -82,6 +82,10 @@ func deleteRemovesHalfMade(w *world, s subject) {
 	for k := 1; ; k++ {
 		at := &point{k: k}
 		w.crash(w.start(), onWrites, at, func(p *process) error { return errorOf(s.ensure(p)) })
+		if s.support == w.caps.Instances {
+			// A lone instance has no record, so a new process knows only what reads show.
+			w.pause(w.traits().ReadLag)
+		}
 		require.NoError(w.t, s.delete(w.start()), "stopped at write %d", k)
 		if at.hit == nil {
 			return
@@ -183,7 +187,7 @@ func orphanIDs(orphans []provider.Orphan) []string {
 
 func sweepRemovesTwin(w *world) {
 	w.needInstances()
-	w.need(!w.caps.Instances.UniqueNames, "instance names that can repeat")
+	w.need(!w.caps.Instances.UniqueNames && !w.traits().IdempotentCreates, "a create that can make a twin")
 	first := &point{k: 1}
 	w.link.follow(onWrites(first.once(landsAfterCall)))
 	kept := must(w.Instances.Ensure(w.ctx, w.instanceSpec()))(w)

@@ -24,6 +24,8 @@ type Link struct {
 	// inspect, if set, runs before each write, while turn keeps the others waiting.
 	inspect func()
 	turn    chan struct{}
+	// replays, if set, can answer a read over HTTP with an earlier reply.
+	replays *replays
 
 	mu   sync.Mutex
 	rule rule
@@ -141,7 +143,10 @@ func (l *Link) follow(r rule) {
 }
 
 // beforeWrites has f look at the cloud between one write and the next. Call it before the first request.
-func (l *Link) beforeWrites(f func()) { l.inspect, l.turn = f, make(chan struct{}, 1) }
+func (l *Link) beforeWrites(f func()) {
+	l.inspect = f
+	l.turn = make(chan struct{}, 1)
+}
 
 // heal ends the faults, and lets every late write land.
 func (l *Link) heal() {
@@ -195,7 +200,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if f == noFault || f == delayed || f == stale {
 		var resp *http.Response
 		err := t.link.carry(ctx, f, r.Write, func(context.Context) (err error) {
-			resp, err = t.base.RoundTrip(req) //nolint:bodyclose // The caller's to close.
+			resp, err = t.send(req, r.Write) //nolint:bodyclose // The caller's to close.
 			return err
 		})
 		if err != nil {
@@ -228,6 +233,32 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return resp.Body.Close()
 	})
+}
+
+// send makes a request that meets no failure. A GET may be given an earlier one's reply.
+func (t *transport) send(req *http.Request, write bool) (*http.Response, error) {
+	if t.link.replays == nil || write || req.Method != http.MethodGet {
+		return t.base.RoundTrip(req)
+	}
+	type reply struct {
+		resp http.Response
+		body []byte
+	}
+	got, err := replay(t.link.replays, req.URL.String(), func() (reply, error) {
+		resp, err := t.base.RoundTrip(req)
+		if err != nil {
+			return reply{}, err
+		}
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		return reply{*resp, body}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	got.resp.Request = req
+	got.resp.Body = io.NopCloser(bytes.NewReader(got.body))
+	return &got.resp, nil
 }
 
 type countedBody struct {

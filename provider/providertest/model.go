@@ -69,6 +69,14 @@ type step struct {
 	Mishap, K int
 }
 
+// wrongRead returns the one that takes the place of the step's mishap, in about
+// half of all steps. It is not drawn, so that a harness without wrong reads runs the same programs.
+func (st step) wrongRead() (wrongRead, bool) {
+	all := wrongReads()
+	n := st.K + 5*st.A + 3*st.B + 7*(st.Mishap+1)
+	return all[n/2%len(all)], n%2 == 0
+}
+
 func drawStep(t *rapid.T) step {
 	verbs := []verb{
 		ensureGroup, resizeGroup, removeMember, replaceMember, deleteGroup,
@@ -195,6 +203,10 @@ func (m *model) doToBalancer(st step) {
 
 // call makes a call under the step's mishap, until it has succeeded.
 func (m *model) call(st step, call func(*process) error) {
+	if lie, ok := st.wrongRead(); ok && m.wrongReads && lie.lacks(m.world) == "" {
+		m.callMisled(lie, st, call)
+		return
+	}
 	p, at := m.clients[st.Client], &point{k: st.K}
 	if st.Mishap < 0 {
 		require.NoError(m.t, call(p))
@@ -216,6 +228,14 @@ func (m *model) call(st step, call func(*process) error) {
 			require.NoError(m.t, m.carryOn(p), "a later pass")
 		}
 	}
+}
+
+// callMisled makes a call while reads are wrong, and again once they are right.
+func (m *model) callMisled(lie wrongRead, st step, call func(*process) error) {
+	// Whatever the step, the group has no more than a surge of one above its old or its new size.
+	run := trial{calls: call, laterPass: call, hooks: m.sparing(), destroys: st.Verb == deleteGroup}
+	run.limits.machines = max(len(m.members), *m.groupSpec.Size) + 1
+	lie.inflict(m.site, &point{k: 1 + st.K%4}, run)
 }
 
 // raceSpecs has the two clients ask for different sizes at once, and perhaps

@@ -106,8 +106,13 @@ func waitersShareReads(w *world) {
 // noReadPredatesWrite has another goroutine begin slow reads just before each
 // write. A call that was handed one of them would take its own write for lost.
 func noReadPredatesWrite(w *world, s subject) {
-	clean := w.link.during(func() { must(s.ensure(w.process))(w) }).writes()
-	require.NoError(w.t, s.delete(w.process))
+	// The count is taken the second time, when the name's first idempotency token is spent.
+	var clean []string
+	for range 2 {
+		p := w.start()
+		clean = p.link.during(func() { must(s.ensure(p))(w) }).writes()
+		require.NoError(w.t, s.delete(p))
+	}
 
 	var readers sync.WaitGroup
 	defer readers.Wait()
@@ -126,6 +131,10 @@ func noReadPredatesWrite(w *world, s subject) {
 	sent := p.link.during(func() { must(s.ensure(p))(w) }).writes()
 	require.LessOrEqual(w.t, len(sent), len(clean), "it wrote %v, and without other readers %v", sent, clean)
 	require.Len(w.t, must(s.list(p))(w), 1)
+
+	// The client waits out a stale read of what it has made. A list straight after a write shows whether there was one.
+	require.NoError(w.t, s.delete(p))
+	require.Empty(w.t, must(s.list(p))(w), "a read that the deletion has superseded")
 }
 
 func cancellationIsPrivate(w *world) {

@@ -24,6 +24,7 @@ type scenario struct {
 	name string
 	// next prepares one run from the state that the last one left.
 	next func() trial
+	site *site
 }
 
 // trial is one run of a scenario.
@@ -32,6 +33,10 @@ type trial struct {
 	calls, laterPass func(*process) error
 	hooks            func(*provider.Options)
 	check            func()
+	// limits hold throughout the run.
+	limits limits
+	// destroys is true if the calls delete the group.
+	destroys bool
 }
 
 func cycles() []cycle {
@@ -151,8 +156,12 @@ func (s *site) sparing(members ...provider.Member) func(*provider.Options) {
 func createAndDestroy(w *world) []scenario {
 	s := newSite(w)
 	return []scenario{
-		{"create", func() trial { return trial{s.apply, s.apply, s.sparing(), func() { s.check() }} }},
-		{"destroy", func() trial { return trial{s.destroy, s.destroy, s.sparing(), s.checkGone} }},
+		{name: "create", site: s, next: func() trial {
+			return trial{calls: s.apply, laterPass: s.apply, hooks: s.sparing(), check: func() { s.check() }, limits: limits{machines: 1}}
+		}},
+		{name: "destroy", site: s, next: func() trial {
+			return trial{calls: s.destroy, laterPass: s.destroy, hooks: s.sparing(), check: s.checkGone, limits: limits{machines: 1}, destroys: true}
+		}},
 	}
 }
 
@@ -160,17 +169,20 @@ func growAndRemove(w *world) []scenario {
 	s := newSite(w).build()
 	change := func(size int, kept provider.Member, call func(*process) error) trial {
 		s.groupSpec.Size = &size
-		return trial{call, s.carryOn, s.sparing(kept), func() { s.check(kept) }}
+		return trial{
+			calls: call, laterPass: s.carryOn, hooks: s.sparing(kept), check: func() { s.check(kept) },
+			limits: limits{machines: 2, kept: []provider.Member{kept}, serving: 1},
+		}
 	}
 	var older provider.Member
 	return []scenario{
-		{"grow", func() trial {
+		{name: "grow", site: s, next: func() trial {
 			older = s.members[0]
 			return change(2, older, func(p *process) error {
 				return errorOf(p.NodeGroups.Resize(s.ctx, s.groupSpec.Name, provider.Resize{Size: 2}))
 			})
 		}},
-		{"remove", func() trial {
+		{name: "remove", site: s, next: func() trial {
 			// The older one goes, which a shrink by count would be least likely to choose.
 			kept := slices.DeleteFunc(slices.Clone(s.members), func(m provider.Member) bool { return m.ID == older.ID })
 			return change(1, kept[0], func(p *process) error {
@@ -183,7 +195,7 @@ func growAndRemove(w *world) []scenario {
 func rollToAndFro(w *world) []scenario {
 	s := newSite(w).build()
 	spare := w.NextTemplate
-	return []scenario{{"roll", func() trial {
+	return []scenario{{name: "roll", site: s, next: func() trial {
 		s.groupSpec.Template, spare = spare, s.groupSpec.Template
 		old, replaced := s.members[0], &atomic.Bool{}
 		hooks := func(o *provider.Options) {
@@ -196,10 +208,11 @@ func rollToAndFro(w *world) []scenario {
 				return nil
 			}
 		}
-		return trial{s.applyGroup, s.apply, hooks, func() {
+		check := func() {
 			s.check()
 			require.NotEqual(w.t, old.ID, s.members[0].ID, "the old member")
-		}}
+		}
+		return trial{calls: s.applyGroup, laterPass: s.apply, hooks: hooks, check: check, limits: limits{machines: 2, serving: 1}}
 	}}}
 }
 
@@ -218,12 +231,13 @@ func changeBalancer(w *world) []scenario {
 	change()
 	s.build()
 	address := s.address
-	return []scenario{{"change a load balancer", func() trial {
+	return []scenario{{name: "change a load balancer", site: s, next: func() trial {
 		change()
 		kept := s.members
-		return trial{s.applyFront, s.applyFront, s.sparing(kept...), func() {
+		check := func() {
 			s.check(kept...)
 			require.Equal(w.t, address, s.address)
-		}}
+		}
+		return trial{calls: s.applyFront, laterPass: s.applyFront, hooks: s.sparing(kept...), check: check, limits: limits{machines: 1, kept: kept}}
 	}}}
 }

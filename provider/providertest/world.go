@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,10 @@ type world struct {
 	caps     provider.Capabilities
 	realTime bool
 	timeout  time.Duration
+	// wrongReads is [Harness.WrongReads].
+	wrongReads bool
+	// zoneHidden is true while [Cloud.HideZone] misleads every process.
+	zoneHidden atomic.Bool
 	// poll is the schedule of new processes.
 	poll retry.Schedule
 	// owners are the case's own and its neighbours'.
@@ -41,6 +46,8 @@ type world struct {
 type process struct {
 	*provider.Client
 	link *Link
+	// liar is set for a process whose reads can be made wrong.
+	liar *liar
 }
 
 // brisk polls seldom, so that in virtual time most work is done at the first look.
@@ -74,6 +81,7 @@ func (h Harness) needVirtualTime(t testing.TB) {
 func (h Harness) newWorld(t testing.TB, setup Setup) *world {
 	require.NotNil(t, h.NewCloud, "Harness.NewCloud")
 	w := &world{t: t, Cloud: h.NewCloud(t, setup), realTime: h.RealTime, timeout: 30 * 24 * time.Hour, poll: brisk, owners: []string{"suite"}}
+	w.wrongReads = h.WrongReads
 	require.NotNil(t, w.Connect, "Cloud.Connect")
 	require.NotEmpty(t, w.Template.MachineType, "Cloud.Template")
 	require.NotEqual(t, w.Template, w.NextTemplate, "Cloud.NextTemplate must differ from Template")
@@ -101,6 +109,12 @@ func (w *world) newContext() (context.Context, context.CancelFunc) {
 // start returns a new process of the case's owner.
 func (w *world) start(adjust ...func(*provider.Options)) *process {
 	w.t.Helper()
+	return w.startWith(nil, adjust...)
+}
+
+// startWith puts a liar, unless it is nil, between the client and the provider.
+func (w *world) startWith(l *liar, adjust ...func(*provider.Options)) *process {
+	w.t.Helper()
 	link := &Link{}
 	options := provider.Options{Owner: w.owners[0], Observer: tagger{link}, Retry: retry.Policy{Poll: w.poll}}
 	for _, f := range adjust {
@@ -108,9 +122,13 @@ func (w *world) start(adjust ...func(*provider.Options)) *process {
 	}
 	cloud, err := w.Connect(link)
 	require.NoError(w.t, err, "Cloud.Connect")
+	if l != nil {
+		cloud = l.wrap(cloud)
+		link.replays = &l.replays
+	}
 	client, err := provider.NewClient(cloud, options)
 	require.NoError(w.t, err)
-	return &process{client, link}
+	return &process{Client: client, link: link, liar: l}
 }
 
 func as(owner string) func(*provider.Options) {

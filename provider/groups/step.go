@@ -1,0 +1,329 @@
+package groups
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/muster/muster/internal/parallel"
+	"github.com/muster/muster/provider"
+)
+
+const (
+	// askingTime bounds how long one pass asks the driver about members. The
+	// others wait for the next, so that a call with a short deadline still writes.
+	askingTime = 10 * time.Second
+	// maxAskingFailures is how many members' reads may fail in one pass before no more are asked about.
+	maxAskingFailures = 32
+)
+
+// stepBuilder turns a draft into one step: the record first, then the instances' own steps side by side.
+type stepBuilder struct {
+	view  *view
+	draft *draft
+	// acceptOnly is [provider.NodeGroupGoal.AcceptOnly].
+	acceptOnly bool
+	step       provider.Step
+
+	stages  [][]provider.Write
+	finally []func(context.Context) error
+	// waiting counts the members that are waited for, and firstWait is what the first of them waits for.
+	waiting   int
+	firstWait string
+	// summary is for the next Refresh.
+	summary stepSummary
+	// going counts the members that are being removed, and gone holds those that have been.
+	going int
+	gone  map[*member]bool
+	// failed is the first failure to read about a member, or the first that a member's step shows.
+	failed *provider.Error
+
+	// creations are the creates among the writes. mu guards them, and the draft, while the writes run.
+	creations []*creation
+	mu        sync.Mutex
+}
+
+func (v *view) newStepBuilder(goal provider.NodeGroupGoal) *stepBuilder {
+	b := &stepBuilder{view: v, draft: v.newDraft(goal), acceptOnly: goal.AcceptOnly, gone: map[*member]bool{}}
+	b.summary.upkept.except = map[string]bool{}
+	return b
+}
+
+// need is what a member needs of the instance driver.
+type need int
+
+const (
+	needCreation need = iota
+	// needUpkeep finishes a machine, and puts back the labels that it has lost.
+	needUpkeep
+	needDeletion
+	// needCleanup removes what the machine of a member that has gone left behind.
+	needCleanup
+)
+
+// question asks the instance driver for the step that meets one need.
+type question struct {
+	need   need
+	member *member
+	// machine is the member's own, one of its twins, or nil.
+	machine *provider.Instance
+	// creation is set for needCreation.
+	creation *creation
+
+	// asked is false if the pass ran out of time. step is nil if there is nothing to do.
+	asked bool
+	step  *provider.Step
+	err   error
+}
+
+// tend adds what each of the members needs.
+func (b *stepBuilder) tend(ctx context.Context, members []*member) {
+	var questions []question
+	for _, m := range members {
+		questions = b.appendNeeds(questions, m)
+	}
+	b.answer(ctx, questions)
+	b.claim(len(b.creations) > 0)
+	// One write will do for all that are going, unless their absence costs requests until then.
+	if len(b.gone) > 0 && (b.going == 0 || b.view.confirmedAbsence || b.changed()) {
+		b.draft.bury(b.gone)
+	}
+}
+
+func (b *stepBuilder) appendNeeds(questions []question, m *member) []question {
+	ask := func(n need, machine *provider.Instance) {
+		questions = append(questions, question{need: n, member: m, machine: machine})
+	}
+	switch p := m.phase(); {
+	case b.mustAwait(m):
+		b.await(m)
+		return questions
+	case p == phaseUnborn || p == phaseHidden:
+		ask(needCreation, nil)
+	case p == phaseBorn && !m.machineIs(provider.StateFailed) && !b.view.upkept.has(m.machine, b.draft.hash):
+		ask(needUpkeep, m.machine)
+	case p == phaseLeaving:
+		b.going++
+		ask(needDeletion, m.machine)
+	case p == phaseDiscarding:
+		ask(needDeletion, m.machine)
+	case m.gone():
+		ask(needCleanup, nil)
+	}
+	for _, twin := range m.twins {
+		ask(needDeletion, twin)
+	}
+	return questions
+}
+
+// mustAwait reports that nothing may be done for the member until the cloud, or another process, has got further.
+func (b *stepBuilder) mustAwait(m *member) bool {
+	v := b.view
+	machineless := m.machine == nil && m.ProviderID == "" && m.failure == nil
+	switch {
+	case m.building:
+		return true
+	case m.hidden && (b.draft.Deleting || !v.mayResend(m)):
+		return true
+	case machineless && v.claimedByOther():
+		return true
+	}
+	return machineless && b.acceptOnly && !m.Leaving
+}
+
+func (b *stepBuilder) await(m *member) {
+	b.summary.upkept.except[m.Name] = true
+	if m.Leaving || b.draft.Deleting {
+		b.going++
+	}
+	if m.hidden && b.view.unread != nil && !b.view.mayAppear(m) {
+		b.noteFailure(b.view.unread)
+		return
+	}
+	b.waitFor("the cloud to show member " + m.Name)
+}
+
+func (b *stepBuilder) waitFor(what string) {
+	b.waiting++
+	b.firstWait = cmp.Or(b.firstWait, what)
+}
+
+// noteFailure keeps a failure that concerns one member from stopping the others.
+func (b *stepBuilder) noteFailure(err error) {
+	e := provider.AsError(err)
+	if e.Code == provider.ErrNotFound {
+		e.Code = provider.ErrUnavailable // A part went missing while it was being read, not the group.
+	}
+	b.failed = cmp.Or(b.failed, e)
+}
+
+// answer puts the questions to the driver, several at a time since each may cost a read, and adds the steps.
+func (b *stepBuilder) answer(ctx context.Context, questions []question) {
+	var failures atomic.Int32
+	deadline := time.Now().Add(askingTime)
+	parallel.Each(len(questions), parallelReads, func(i int) {
+		if failures.Load() >= maxAskingFailures || time.Now().After(deadline) {
+			return
+		}
+		q := &questions[i]
+		step, err := b.view.instances.Next(ctx, b.goalOf(q))
+		q.asked = true
+		q.err = err
+		switch {
+		case err == nil && !idle(step):
+			q.step = new(step)
+		case err != nil && !lasting(provider.AsError(err)):
+			failures.Add(1)
+		}
+	})
+	for i := range questions {
+		b.add(ctx, &questions[i])
+	}
+}
+
+func idle(step provider.Step) bool {
+	for _, stage := range step.Writes {
+		if len(stage) > 0 {
+			return false
+		}
+	}
+	return step.Waiting == "" && len(step.Await) == 0 && step.Err == nil && step.Finally == nil
+}
+
+func (b *stepBuilder) goalOf(q *question) provider.InstanceGoal {
+	switch q.need {
+	case needCreation:
+		q.creation = &creation{member: q.member}
+		goal := b.creationGoal(q.member.entry)
+		goal.Created = q.creation.answered
+		return goal
+	case needUpkeep:
+		return b.upkeepGoal(q.member)
+	}
+	goal := b.goalFor(q.member.Name, q.machine)
+	goal.Delete = true
+	return goal
+}
+
+// add puts the answer to a question into the step.
+func (b *stepBuilder) add(ctx context.Context, q *question) {
+	m := q.member
+	unfinished := true
+	switch {
+	case !q.asked && b.failed == nil:
+		b.waitFor("the other members to be looked at")
+	case !q.asked:
+	case q.err != nil && q.need == needCreation && ctx.Err() == nil && lasting(provider.AsError(q.err)):
+		// An image that has since been deleted must not keep the group from shrinking.
+		b.draft.fail(m, provider.AsError(q.err))
+	case q.err != nil:
+		b.noteFailure(q.err)
+	case q.step == nil:
+		unfinished = false
+	default:
+		unfinished = b.addStep(q)
+	}
+
+	if unfinished {
+		b.summary.upkept.except[m.Name] = true
+	}
+	if q.need != needCleanup {
+		return
+	}
+	if unfinished {
+		b.going++
+	} else {
+		b.gone[m] = true
+	}
+}
+
+func (b *stepBuilder) addStep(q *question) (busy bool) {
+	switch q.need {
+	case needCreation:
+		b.trackCreation(q.creation, *q.step)
+		// One refusal stands for the whole zone.
+		return b.merge(*q.step, "zone "+q.member.Zone)
+	case needDeletion:
+		b.trackDeletion(q.member, q.machine, *q.step)
+	case needUpkeep:
+		if q.step.Waiting != "" && q.member.machineIs(provider.StateRunning) {
+			b.summary.awaitsParts = true
+		}
+	}
+	return b.merge(*q.step, "member "+q.member.Name)
+}
+
+func (b *stepBuilder) marks() provider.Marks {
+	return provider.Marks{Owner: b.view.owner, Set: b.draft.Set}
+}
+
+func (b *stepBuilder) goalFor(name string, current *provider.Instance) provider.InstanceGoal {
+	goal := provider.InstanceGoal{
+		Marks: b.marks(), Name: name, Current: current,
+		Membership: provider.Membership{NodeGroup: b.view.name, TemplateHash: b.draft.hash},
+	}
+	if current != nil {
+		goal.Name = current.Spec.Name
+		goal.Membership = current.Status.Membership
+	}
+	return goal
+}
+
+func (b *stepBuilder) upkeepGoal(m *member) provider.InstanceGoal {
+	in := m.machine
+	goal := b.goalFor(m.Name, in)
+	if in.Status.Membership.TemplateHash != b.draft.hash || in.Status.State == provider.StatePending {
+		return goal
+	}
+	labels := b.draft.Spec.Template.Labels
+	for key, want := range labels {
+		if got, ok := in.Status.Labels[key]; !ok || got != want {
+			goal.Spec = in.Spec.DeepCopy()
+			goal.Spec.Template.Labels = maps.Clone(labels)
+			break
+		}
+	}
+	return goal
+}
+
+// merge puts an instance's step beside the others, and reports whether there is anything to it.
+func (b *stepBuilder) merge(step provider.Step, partition string) (busy bool) {
+	n := 0
+	for _, stage := range step.Writes {
+		if len(stage) == 0 {
+			continue
+		}
+		if n == len(b.stages) {
+			b.stages = append(b.stages, nil)
+		}
+		for _, write := range stage {
+			b.stages[n] = append(b.stages[n], b.ownWrite(write, partition))
+		}
+		n++
+	}
+	if step.Finally != nil {
+		b.finally = append(b.finally, step.Finally)
+	}
+	b.step.Await = append(b.step.Await, step.Await...)
+	b.failed = cmp.Or(b.failed, provider.AsError(step.Err))
+	waits := step.Waiting != "" || len(step.Await) > 0
+	if waits {
+		b.waitFor(step.Waiting)
+	}
+	return n > 0 || waits || step.Err != nil
+}
+
+// ownWrite makes an instance's write the group's.
+func (b *stepBuilder) ownWrite(write provider.Write, partition string) provider.Write {
+	do := write.Do
+	write.Commits = false // Only the record makes a group's goal durable.
+	write.Partition = partition
+	write.Do = func(ctx context.Context) (provider.Operation, error) {
+		b.view.onlyStoredGoal.Store(false)
+		return do(ctx)
+	}
+	return write
+}

@@ -1,0 +1,205 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// syncWhileStartingEvery is how often load balancers take in new members while others are still starting.
+const syncWhileStartingEvery = time.Minute
+
+// groupTask is what a job on a node group does beyond the driver's steps: it
+// asks the hooks, and keeps the group's load balancers in step.
+type groupTask struct {
+	plainTask
+	job    *job[NodeGroup, NodeGroupGoal]
+	wanted NodeGroupGoal
+	// dryRun is true for a plan, which asks no hook.
+	dryRun    bool
+	followers followers
+
+	// readyErr is why this pass does not know which members are ready.
+	readyErr error
+	// blockedAt is when a pass found that the group can do nothing until its load balancers are in step, or zero.
+	blockedAt time.Time
+}
+
+// newGroupTask returns a task and its job. The job's key comes from the goal.
+func (n *NodeGroupClient) newGroupTask(c *call, o order, goal NodeGroupGoal) *groupTask {
+	goal.Marks = c.marks()
+	o.name = c.Resource.Name
+	o.key = digest(goal)
+	goal.AcceptOnly = c.untilAccepted
+
+	t := &groupTask{wanted: goal, followers: followers{parent: c, group: o.name}}
+	t.job = newJob(c, &n.memories, o, scope{adopt: c.adopt && o.intent == toEnsure}, t)
+	return t
+}
+
+// beforeRead spares the reading of a group that only waits for its load
+// balancers, for as long as they have nothing to write.
+func (t *groupTask) beforeRead(ctx context.Context) error {
+	t.followers.beginPass(t.job.work.progress.began)
+	if time.Since(t.blockedAt) < relistBalancersAfter && t.job.views.lastIsCurrent() {
+		if err := t.job.memory.balancers.poll(ctx, &t.followers); err != nil {
+			return err
+		}
+	}
+	t.blockedAt = time.Time{}
+	return nil
+}
+
+func (t *groupTask) read(ctx context.Context) (NodeGroupView, error) {
+	client := t.job.call.client
+	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: t.job.views.scope.adopt, ToDelete: t.wanted.Delete}
+	return readToChange(ctx, client.NodeGroups.driver, client.capabilities.NodeGroups, request)
+}
+
+func (t *groupTask) buildGoal(ctx context.Context, current *NodeGroup) (NodeGroupGoal, error) {
+	goal := t.wanted
+	t.readyErr = nil
+	progress := &t.job.work.progress
+	if goal.Spec != nil {
+		progress.deadline = time.Duration(goal.Spec.Rollout.ProgressDeadline)
+	}
+	if current == nil {
+		return goal, nil
+	}
+
+	t.job.call.stored.Store(new(current.Spec.Template.UserData))
+	if goal.Spec == nil {
+		progress.deadline = time.Duration(current.Spec.Rollout.ProgressDeadline)
+	}
+	if goal.Resize != nil && t.job.stage != callAccepted {
+		if err := checkResize(current, *goal.Resize, t.job.call.client.capabilities.MaxGroupSize); err != nil {
+			return goal, err
+		}
+	}
+	if t.carriesOnRoll(current) {
+		// A failure here must not keep the goal from being stored: that may be the way out.
+		goal.Ready, t.readyErr = t.readyMembers(ctx, current)
+	}
+	return goal, nil
+}
+
+// carriesOnRoll reports that members are being replaced, and that this call sees to that.
+func (t *groupTask) carriesOnRoll(group *NodeGroup) bool {
+	if t.dryRun || t.wanted.AcceptOnly || t.wanted.Delete || t.wanted.Remove != nil {
+		return false
+	}
+	return slices.ContainsFunc(group.Status.Members, func(m Member) bool { return m.Replacing && !m.Leaving })
+}
+
+// readyMembers returns the IDs of the running members that pass the Ready hook, once the load balancers have them.
+func (t *groupTask) readyMembers(ctx context.Context, group *NodeGroup) (map[string]bool, error) {
+	running := make([]*Member, 0, len(group.Status.Members))
+	for i := range group.Status.Members {
+		if m := &group.Status.Members[i]; m.State == StateRunning && !m.Leaving {
+			running = append(running, m)
+		}
+	}
+	answers := t.job.call.ask(ctx, "Ready", t.job.call.client.options.Ready, t.job.name, running)
+	if err := t.syncBalancers(ctx, forGrowth); err != nil {
+		return nil, err
+	}
+	ready := make(map[string]bool, len(running))
+	for i, m := range running {
+		if answers.passed[i] {
+			ready[m.ID] = true
+		}
+	}
+	return ready, answers.failure.orNil()
+}
+
+// gate lets a machine be deleted only after it has passed BeforeRemove and then left its load balancers.
+func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write, error) {
+	free, removals := splitRemovals(stage)
+	if len(removals) == 0 {
+		return free, nil
+	}
+	removals, held := t.job.call.passBeforeRemove(ctx, t.job.name, removals)
+
+	group := t.job.current
+	groupGoes := t.wanted.Delete || step.Replaces || group == nil || group.Status.State == StateDeleting
+	if t.job.memory.balancers.release(&t.followers, removals, groupGoes) {
+		if err := t.syncBalancers(ctx, forRemoval); err != nil {
+			return free, err
+		}
+	}
+	return append(free, removals...), held
+}
+
+// finish has the load balancers take in the members that run.
+func (t *groupTask) finish(ctx context.Context, step Step) error {
+	group := t.job.current
+	balancers := &t.job.memory.balancers
+	if group == nil || t.wanted.Delete {
+		return nil
+	}
+	if !step.hasWrites() {
+		balancers.keepReleased(group)
+	}
+	if t.readyErr != nil {
+		return t.readyErr
+	}
+
+	busy := step.Waiting != "" && step.Err == nil
+	lastSync := latest(t.job.work.progress.began, balancers.inStepAt)
+	if busy && !onlyShrinks(group) && time.Since(lastSync) < syncWhileStartingEvery {
+		return nil // One change for many members costs less than one for each.
+	}
+	wasBlocked := !t.blockedAt.IsZero()
+	err := t.syncBalancers(ctx, forGrowth)
+	if !wasBlocked && !step.reached() {
+		t.blockedAt = time.Time{} // There is more to watch than the load balancers.
+	}
+	return err
+}
+
+// onlyShrinks reports that members are leaving, which can take long, and that none is starting.
+func onlyShrinks(group *NodeGroup) bool {
+	leaving := false
+	for _, m := range group.Status.Members {
+		switch {
+		case m.Leaving:
+			leaving = true
+		case m.State == StateUnborn || m.State == StatePending:
+			return false
+		}
+	}
+	return leaving
+}
+
+// syncBalancers is ErrInProgress until the group's load balancers are in step with its members.
+func (t *groupTask) syncBalancers(ctx context.Context, purpose syncPurpose) error {
+	err := t.job.memory.balancers.sync(ctx, &t.followers, t.job.current, purpose)
+	if isInProgress(err) {
+		t.blockedAt = time.Now()
+	}
+	return err
+}
+
+// plan also says whether a group that needs nothing has load balancers that do.
+func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
+	t.dryRun = true
+	plan, err := t.job.plan(ctx, Diff(NodeGroupSpec{Name: t.job.name}, *t.wanted.Spec))
+	if err != nil || plan.Current == nil {
+		return plan, err
+	}
+	for _, m := range plan.Current.Status.Members {
+		if m.State == StateStopped && !m.Leaving && !m.Replacing {
+			plan.Warnings = append(plan.Warnings, fmt.Sprintf("member %q is stopped, and stays so: start it or replace it", m.Name))
+		}
+	}
+	if plan.Action != ActionNone {
+		return plan, nil
+	}
+	behind, err := read(ctx, t.job.call, func(ctx context.Context) (*Ref, error) { return t.followers.firstOutOfStep(ctx, t.job.current) })
+	if behind != nil {
+		plan.Action = ActionUpdate
+		plan.Pending = inProgress("%v (its backends)", *behind).Message
+	}
+	return plan, err
+}
