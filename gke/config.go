@@ -107,8 +107,11 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 // Capabilities implements [provider.Provider].
 func (p *Provider) Capabilities() provider.Capabilities {
 	c := p.compute.Capabilities()
-	c.Name, c.NativeRollouts, c.GPULabel = providerName, true, "cloud.google.com/gke-accelerator"
-	c.MaxLabels, c.MaxGroupSize = min(c.MaxLabels, maxLabels), 0
+	c.Name = providerName
+	c.NativeRollouts = true
+	c.GPULabel = "cloud.google.com/gke-accelerator"
+	c.MaxLabels = min(c.MaxLabels, maxLabels)
+	c.MaxGroupSize = 0
 	c.NodeGroups = &provider.Support{
 		Names: provider.TextRule{MaxLength: 40, Pattern: namePattern}, UniqueNames: true,
 		Fields: []provider.Field{

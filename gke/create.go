@@ -76,7 +76,8 @@ func (s settings) firstSize() (field string, total int) {
 
 // contradicted names something in pool that the next Ensure would undo, if anything.
 func (s settings) contradicted(pool *container.NodePool, marks provider.Marks, perZone int) string {
-	have, plain := settingsOf(pool), s.nodePool(marks, perZone)
+	have := settingsOf(pool)
+	plain := s.nodePool(marks, perZone)
 	if changes := provider.Diff(have.spec(), s.over(have, pool.Version).spec()); len(changes) > 0 {
 		return changes[0].Field
 	}
@@ -97,7 +98,8 @@ func (s settings) contradicted(pool *container.NodePool, marks provider.Marks, p
 
 // nodePool spells the settings in GKE's terms. The result shares nothing with them.
 func (s settings) nodePool(marks provider.Marks, perZone int) *container.NodePool {
-	t, e := s.Template, s.gke
+	t := s.Template
+	e := s.gke
 	pool := &container.NodePool{
 		Name: s.Name, InitialNodeCount: int64(perZone), Locations: slices.Clone(s.Zones), Version: e.Version,
 		Management: e.management(), UpgradeSettings: upgradeSettings(s.Rollout), Config: s.nodeConfig(marks),
@@ -128,7 +130,8 @@ func (s settings) nodePool(marks provider.Marks, perZone int) *container.NodePoo
 }
 
 func (s settings) nodeConfig(marks provider.Marks) *container.NodeConfig {
-	t, e := s.Template, s.gke
+	t := s.Template
+	e := s.gke
 	config := &container.NodeConfig{
 		MachineType: t.MachineType, ImageType: t.Image, DiskSizeGb: int64(t.DiskGB), DiskType: t.DiskType, Spot: t.Spot,
 		Labels:         s.record(marks).addTo(t.NodeLabels),
@@ -141,7 +144,8 @@ func (s settings) nodeConfig(marks provider.Marks) *container.NodeConfig {
 	if r := t.Reservation; r != nil {
 		config.ReservationAffinity = &container.ReservationAffinity{ConsumeReservationType: affinities[r.Affinity]}
 		if r.Name != "" {
-			config.ReservationAffinity.Key, config.ReservationAffinity.Values = reservationKey, []string{r.Name}
+			config.ReservationAffinity.Key = reservationKey
+			config.ReservationAffinity.Values = []string{r.Name}
 		}
 	}
 	if e.SecureBoot != nil || e.IntegrityMonitoring != nil {

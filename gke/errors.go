@@ -26,7 +26,8 @@ var (
 func classify(err error) error {
 	err = gcp.Classify(err)
 	if e := provider.AsError(err); errors.Is(err, provider.ErrNotFound) && missingCluster.MatchString(e.Message) {
-		e.Code, e.Field = provider.ErrInvalid, "Cluster"
+		e.Code = provider.ErrInvalid
+		e.Field = "Cluster"
 		return e
 	}
 	return err
@@ -35,9 +36,11 @@ func classify(err error) error {
 // outcome returns the error that an operation ended with, or nil. GKE has
 // several places for it, old and new.
 func outcome(op *container.Operation) *provider.Error {
-	name, message := "", op.StatusMessage
+	name := ""
+	message := op.StatusMessage
 	if op.Error != nil && (op.Error.Code != 0 || op.Error.Message != "") {
-		name, message = code.Code_name[int32(op.Error.Code)], cmp.Or(op.Error.Message, message) //nolint:gosec // An int32 in the API.
+		name = code.Code_name[int32(op.Error.Code)]
+		message = cmp.Or(op.Error.Message, message) //nolint:gosec // An int32 in the API.
 	}
 	if name == "" && message == "" {
 		return nil // Conditions alone may be warnings.
@@ -54,7 +57,7 @@ func cause(name, message string, conditions []*container.StatusCondition) (e *pr
 		if next.Code == provider.ErrFailed && strings.Contains(message, "is already being used by") {
 			next.Code = provider.ErrInUse // Of Compute's refusal, GKE passes on only the text.
 		}
-		if e == nil || e.Code == provider.ErrFailed && next.Code != e.Code {
+		if e == nil || (e.Code == provider.ErrFailed && next.Code != e.Code) {
 			e = next
 		}
 	}

@@ -36,7 +36,7 @@ func (v *view) resolve(refs []string) ([]gcp.Member, error) {
 			r = gcp.Resource{Name: ref}
 		}
 		if !slices.ContainsFunc(v.groups, func(g *group) bool {
-			return gcp.Stem(r.Name) == g.manager.BaseInstanceName && (r.Zone == "" || r.Zone == g.Zone && r.Project == g.Project)
+			return gcp.Stem(r.Name) == g.manager.BaseInstanceName && (r.Zone == "" || (r.Zone == g.Zone && r.Project == g.Project))
 		}) && !slices.ContainsFunc(members, func(m gcp.Member) bool { return m.ID == ref || m.ProviderID == ref }) {
 			return nil, provider.Invalid("members", "%q is not a member", ref)
 		}

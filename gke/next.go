@@ -60,12 +60,13 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 	step.Accepted = idle(step) && step.Err == nil
 	if v.inMotion() {
 		// An upgrade adds its surge to the groups' sizes, so a match may be chance.
-		sized := goal.Resize != nil || goal.Spec != nil && goal.Spec.Size != nil
+		sized := goal.Resize != nil || (goal.Spec != nil && goal.Spec.Size != nil)
 		step.Accepted = step.Accepted && (!sized || !v.outdated())
 		return v.awaitOperation(ctx, step)
 	}
 	if retire, ok := v.retireReplaced(goal.Ready); ok && !step.Replaces && (len(goal.Replace) == 0 || len(step.Writes) == 0) {
-		retire.Changes, retire.Accepted = step.Changes, step.Accepted
+		retire.Changes = step.Changes
+		retire.Accepted = step.Accepted
 		return retire, nil
 	}
 	if !step.Accepted {
@@ -136,7 +137,8 @@ func (v *view) finish(ctx context.Context, goal provider.NodeGroupGoal) (provide
 	if v.recovering() {
 		step.Waiting = v.awaitNodes(v.groups).Waiting
 	} else if v.pool.Status != statusRunning {
-		step.Waiting, step.Err = "", v.observed.Status.Error
+		step.Waiting = ""
+		step.Err = v.observed.Status.Error
 	}
 	if goal.Resize != nil || len(goal.Replace) > 0 || !v.outdated() {
 		return step, nil

@@ -100,7 +100,8 @@ func (d *pools) readZones(ctx context.Context, views []*view) error {
 
 // readManagers reads the managers of one zone's groups, in one list if they are several.
 func (d *pools) readManagers(ctx context.Context, groups []*group) (err error) {
-	api, first := d.compute.InstanceGroupManagers, groups[0]
+	api := d.compute.InstanceGroupManagers
+	first := groups[0]
 	if len(groups) == 1 {
 		first.manager, err = gcp.Find(ctx, api.Get(first.Project, first.Zone, first.Name).Fields(managerFields))
 		return err
@@ -126,13 +127,14 @@ func (d *pools) readMembers(ctx context.Context, groups []*group) error {
 	lists.SetLimit(parallelReads)
 	byManager := make(map[gcp.Resource]*group, len(groups))
 	for i, g := range groups {
-		if m := g.manager; m == nil || m.TargetSize == 0 && m.Status != nil && m.Status.IsStable {
+		if m := g.manager; m == nil || (m.TargetSize == 0 && m.Status != nil && m.Status.IsStable) {
 			continue
 		}
 		byManager[g.Resource] = g
 		lists.Go(func() (err error) {
 			if listed[i], err = d.compute.Members(listing, g.Resource); errors.Is(err, provider.ErrNotFound) {
-				g.manager, err = nil, nil
+				g.manager = nil
+				err = nil
 			}
 			return err
 		})
@@ -158,7 +160,8 @@ func (v *view) observe() {
 		zone.TargetSize = max(zone.TargetSize-g.markReplacing(), 0)
 		for _, m := range g.members {
 			m.Outdated = m.ProviderID != "" && m.Template.Name != "" && m.Template.Name != template
-			v.members, status.Members = append(v.members, m), append(status.Members, m.Member)
+			v.members = append(v.members, m)
+			status.Members = append(status.Members, m.Member)
 		}
 		status.Zones = append(status.Zones, zone)
 	}
@@ -182,7 +185,7 @@ func (v *view) state() (provider.State, *provider.Error) {
 		return provider.StateDeleting, nil
 	case status == statusError || status == statusDegraded:
 		e := cause("", v.pool.StatusMessage, v.pool.Conditions)
-		if e == nil || !exhausted(e) && exhausted(v.failure) {
+		if e == nil || (!exhausted(e) && exhausted(v.failure)) {
 			e = cmp.Or(v.failure, provider.Errorf(provider.ErrFailed, "GKE gives no cause"))
 		}
 		return provider.StateFailed, inStatus(status, e)

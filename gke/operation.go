@@ -134,7 +134,7 @@ func (d *pools) follow(op *container.Operation, pool string) provider.Operation 
 	return func(ctx context.Context) (provider.OperationStatus, error) {
 		status, err := poll(ctx)
 		leftBehind := status.Err != nil && op.OperationType == "CREATE_NODE_POOL"
-		if err != nil || !leftBehind && (status.Done || !due()) {
+		if err != nil || (!leftBehind && (status.Done || !due())) {
 			return status, err
 		}
 		// The look only adds to what is known, so its own failure does not matter.

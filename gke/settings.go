@@ -70,7 +70,8 @@ func settingsOf(pool *container.NodePool) settings {
 		Rollout: provider.Rollout{ProgressDeadline: r.deadline}, Template: templateOf(pool, config),
 	}}
 	if u := pool.UpgradeSettings; u != nil && cmp.Or(u.Strategy, surgeStrategy) == surgeStrategy && u.MaxSurge+u.MaxUnavailable > 0 {
-		s.Rollout.MaxSurge, s.Rollout.MaxUnavailable = new(int(u.MaxSurge)), int(u.MaxUnavailable)
+		s.Rollout.MaxSurge = new(int(u.MaxSurge))
+		s.Rollout.MaxUnavailable = int(u.MaxUnavailable)
 	}
 	return s
 }
@@ -146,7 +147,8 @@ func extensionOf(pool *container.NodePool, config *container.NodeConfig) NodeGro
 func (s settings) over(have settings, version string) settings {
 	s.Zones = or(s.Zones, have.Zones)
 	if s.Rollout.MaxSurge == nil {
-		s.Rollout.MaxSurge, s.Rollout.MaxUnavailable = have.Rollout.MaxSurge, have.Rollout.MaxUnavailable
+		s.Rollout.MaxSurge = have.Rollout.MaxSurge
+		s.Rollout.MaxUnavailable = have.Rollout.MaxUnavailable
 	}
 	s.Template, s.gke = templateOver(s.Template, have.Template), s.gke.over(have.gke)
 	if slices.Compare(versionNumbers(version), versionNumbers(s.gke.Version)) >= 0 {
@@ -156,13 +158,15 @@ func (s settings) over(have settings, version string) settings {
 }
 
 func templateOver(t, have provider.Template) provider.Template {
-	t.Image, t.Spot = cmp.Or(t.Image, have.Image), t.Spot || have.Spot
-	t.DiskGB, t.DiskType = cmp.Or(t.DiskGB, have.DiskGB), cmp.Or(t.DiskType, have.DiskType)
+	t.Image = cmp.Or(t.Image, have.Image)
+	t.Spot = t.Spot || have.Spot
+	t.DiskGB = cmp.Or(t.DiskGB, have.DiskGB)
+	t.DiskType = cmp.Or(t.DiskType, have.DiskType)
 	t.Accelerators = or(t.Accelerators, have.Accelerators)
-	if t.Placement == nil || have.Placement != nil && satisfies(*have.Placement, *t.Placement) {
+	if t.Placement == nil || (have.Placement != nil && satisfies(*have.Placement, *t.Placement)) {
 		t.Placement = have.Placement
 	}
-	if t.Reservation == nil || t.Reservation.Affinity == provider.ReservationAny && have.Reservation == nil {
+	if t.Reservation == nil || (t.Reservation.Affinity == provider.ReservationAny && have.Reservation == nil) {
 		t.Reservation = have.Reservation
 	}
 	// The network is the cluster's, and GKE may spell the others out.
@@ -201,13 +205,18 @@ func satisfies(have, want provider.Placement) bool {
 var platformKey = regexp.MustCompile(`(^|\.)(google\.com|gke\.io|nvidia\.com|kubernetes\.io)/`)
 
 func (e NodeGroupExtension) over(have NodeGroupExtension) NodeGroupExtension {
-	e.AutoRepair, e.AutoUpgrade = cmp.Or(e.AutoRepair, have.AutoRepair), cmp.Or(e.AutoUpgrade, have.AutoUpgrade)
-	e.SecureBoot, e.IntegrityMonitoring = cmp.Or(e.SecureBoot, have.SecureBoot), cmp.Or(e.IntegrityMonitoring, have.IntegrityMonitoring)
-	e.GPUDriver, e.MaxRunDuration = cmp.Or(e.GPUDriver, have.GPUDriver), cmp.Or(e.MaxRunDuration, have.MaxRunDuration)
-	e.FlexStart, e.QueuedProvisioning = e.FlexStart || have.FlexStart, e.QueuedProvisioning || have.QueuedProvisioning
+	e.AutoRepair = cmp.Or(e.AutoRepair, have.AutoRepair)
+	e.AutoUpgrade = cmp.Or(e.AutoUpgrade, have.AutoUpgrade)
+	e.SecureBoot = cmp.Or(e.SecureBoot, have.SecureBoot)
+	e.IntegrityMonitoring = cmp.Or(e.IntegrityMonitoring, have.IntegrityMonitoring)
+	e.GPUDriver = cmp.Or(e.GPUDriver, have.GPUDriver)
+	e.MaxRunDuration = cmp.Or(e.MaxRunDuration, have.MaxRunDuration)
+	e.FlexStart = e.FlexStart || have.FlexStart
+	e.QueuedProvisioning = e.QueuedProvisioning || have.QueuedProvisioning
 	e.MaxPodsPerNode = cmp.Or(e.MaxPodsPerNode, have.MaxPodsPerNode)
 	e.ServiceAccount, e.OAuthScopes = cmp.Or(e.ServiceAccount, have.ServiceAccount), scopesOver(e.OAuthScopes, have.OAuthScopes)
-	e.BootDiskKMSKey, e.ConfidentialStorage = cmp.Or(e.BootDiskKMSKey, have.BootDiskKMSKey), e.ConfidentialStorage || have.ConfidentialStorage
+	e.BootDiskKMSKey = cmp.Or(e.BootDiskKMSKey, have.BootDiskKMSKey)
+	e.ConfidentialStorage = e.ConfidentialStorage || have.ConfidentialStorage
 	e.SecondaryBootDisks = or(e.SecondaryBootDisks, have.SecondaryBootDisks)
 	if e.Tags == nil {
 		e.Tags = have.Tags

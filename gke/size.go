@@ -16,7 +16,8 @@ import (
 // layOut returns the next step toward the wanted zones and size, and notes in r
 // what must be stored before that step.
 func (v *view) layOut(want settings, r *record) (provider.Step, error) {
-	size, current := cmp.Or(want.Size, v.record.size), v.observed.Status.TargetSize
+	size := cmp.Or(want.Size, v.record.size)
+	current := v.observed.Status.TargetSize
 	moving := !slices.Equal(want.Zones, v.have.Zones)
 	if moving {
 		size = cmp.Or(size, &current)
@@ -73,7 +74,8 @@ func (v *view) move(want settings, size *int, r *record) (provider.Step, error) 
 		r.leaving = append(r.leaving, zoneSuffix(zone))
 	}
 	w := relocate(want.Zones)
-	w.Removes, w.Detaches = machines, true
+	w.Removes = machines
+	w.Detaches = true
 	return only(w), nil
 }
 

@@ -36,7 +36,8 @@ func (v *view) change(ctx context.Context, given settings, marks provider.Marks)
 		marks = v.record.marks
 	}
 	left := drift(slices.Clone(changes))
-	gentle, rolling := v.gentleUpdates(&left, want), v.rollingUpdates(&left, want, marks)
+	gentle := v.gentleUpdates(&left, want)
+	rolling := v.rollingUpdates(&left, want, marks)
 	left.take("size", "bounds", "rollout.progressDeadline", "template.nodeLabels")
 	moves := sliceHosts(want.Template) == 0 && left.take("zones")
 
@@ -83,7 +84,8 @@ func (v *view) change(ctx context.Context, given settings, marks provider.Marks)
 
 // gentleUpdates leave the nodes running. GKE takes one concern in each request.
 func (v *view) gentleUpdates(d *drift, want settings) (steps []provider.Step) {
-	api, path := v.d.api, v.d.path(v.name)
+	api := v.d.api
+	path := v.d.path(v.name)
 	if d.take("rollout.maxSurge", "rollout.maxUnavailable") {
 		steps = append(steps, only(v.update("update the upgrade settings of", &container.UpdateNodePoolRequest{UpgradeSettings: upgradeSettings(want.Rollout)})))
 	}

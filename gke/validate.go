@@ -92,7 +92,8 @@ func checkTemplate(t provider.Template) error {
 }
 
 func (s settings) checkExtension() error {
-	e, a := s.gke, cmp.Or(s.gke.Autoscaling, &Autoscaling{})
+	e := s.gke
+	a := cmp.Or(s.gke.Autoscaling, &Autoscaling{})
 	invalid := func(field, format string, args ...any) error {
 		return provider.Invalid(extensionPath+field, format, args...)
 	}

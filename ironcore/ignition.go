@@ -73,7 +73,8 @@ func (d *instances) ignitionsFor(ctx context.Context, goal provider.InstanceGoal
 // compareIgnition reports whether m boots from the spec's user data, and names
 // the writes that restore its Secret and remove those of earlier attempts.
 func (d *instances) compareIgnition(ctx context.Context, m *machine, goal provider.InstanceGoal) (same bool, repairs []provider.Write, err error) {
-	want, ref := goal.Spec.Template.UserData, m.Spec.IgnitionRef
+	want := goal.Spec.Template.UserData
+	ref := m.Spec.IgnitionRef
 	if want == "" || ref.Name == "" {
 		return want == "", nil, nil
 	}
@@ -103,7 +104,8 @@ func (d *instances) compareIgnition(ctx context.Context, m *machine, goal provid
 		return true, append(repairs, d.createIgnition(goal)), err
 	}
 	var p patch
-	if p.Metadata.Labels = editsFor(secret.Labels, ignitionLabels(goal)); p.Metadata.Labels != nil {
+	p.Metadata.Labels = editsFor(secret.Labels, ignitionLabels(goal))
+	if p.Metadata.Labels != nil {
 		repairs = append(repairs, d.update("label", secret, p))
 	}
 	return true, repairs, nil

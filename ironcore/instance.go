@@ -168,10 +168,14 @@ func overlay(have, spec provider.InstanceSpec) (provider.InstanceSpec, error) {
 		have.Extensions = packed
 	}
 	have.Zone = cmp.Or(spec.Zone, have.Zone)
-	t, to := &have.Template, spec.Template
-	t.MachineType, t.Image = cmp.Or(to.MachineType, t.MachineType), cmp.Or(to.Image, t.Image)
-	t.Network, t.Subnet = cmp.Or(to.Network, t.Network), cmp.Or(to.Subnet, t.Subnet)
-	t.DiskGB, t.DiskType = cmp.Or(to.DiskGB, t.DiskGB), cmp.Or(to.DiskType, t.DiskType)
+	t := &have.Template
+	to := spec.Template
+	t.MachineType = cmp.Or(to.MachineType, t.MachineType)
+	t.Image = cmp.Or(to.Image, t.Image)
+	t.Network = cmp.Or(to.Network, t.Network)
+	t.Subnet = cmp.Or(to.Subnet, t.Subnet)
+	t.DiskGB = cmp.Or(to.DiskGB, t.DiskGB)
+	t.DiskType = cmp.Or(to.DiskType, t.DiskType)
 	t.PublicIP = t.PublicIP || to.PublicIP
 	if len(to.AdditionalNetworks) > 0 && !slices.EqualFunc(t.AdditionalNetworks, to.AdditionalNetworks,
 		func(have, want provider.NetworkAttachment) bool {
@@ -208,7 +212,8 @@ func (d *instances) relabel(m *machine, goal provider.InstanceGoal) (interfaces,
 			}
 		}
 		var p patch
-		if p.Metadata.Labels = editsFor(nic.Labels, want, drop...); p.Metadata.Labels != nil {
+		p.Metadata.Labels = editsFor(nic.Labels, want, drop...)
+		if p.Metadata.Labels != nil {
 			interfaces = append(interfaces, d.update("label", nic, p))
 		}
 	}
@@ -230,7 +235,8 @@ func (d *instances) label(m *machine, labels map[string]string) provider.Step {
 	)
 	add := func(obj api.Object) {
 		var p patch
-		if p.Metadata.Labels = editsFor(obj.GetLabels(), labels); p.Metadata.Labels != nil {
+		p.Metadata.Labels = editsFor(obj.GetLabels(), labels)
+		if p.Metadata.Labels != nil {
 			writes = append(writes, d.update("label", obj, p))
 		}
 	}
@@ -247,7 +253,8 @@ func (d *instances) label(m *machine, labels map[string]string) provider.Step {
 }
 
 func (d *instances) power(m *machine, to provider.State) provider.Step {
-	power, waiting := api.PowerOn, toStart(m.Name)
+	power := api.PowerOn
+	waiting := toStart(m.Name)
 	if to == provider.StateStopped {
 		power, waiting = api.PowerOff, toStop(m.Name)
 	}

@@ -48,7 +48,8 @@ func (d *loadBalancers) List(ctx context.Context, r provider.ListRequest) ([]pro
 	if err != nil {
 		return nil, err
 	}
-	found, routingOf := make([]provider.LoadBalancer, len(balancers)), byName(routings)
+	found := make([]provider.LoadBalancer, len(balancers))
+	routingOf := byName(routings)
 	for i, lb := range balancers {
 		found[i] = *observeBalancer(lb, routingOf[lb.Name])
 	}
@@ -199,19 +200,24 @@ func (v *balancerView) address(ctx context.Context, lb *api.LoadBalancer, spec p
 	if spec.IPFamily != "" && family != corev1.IPFamily(spec.IPFamily) {
 		return provider.Invalid(string(provider.FieldIPFamily), "is %s, but the address would be %s", spec.IPFamily, family)
 	}
-	lb.Spec.Type, lb.Spec.IPFamilies = api.Public, []corev1.IPFamily{family}
+	lb.Spec.Type = api.Public
+	lb.Spec.IPFamilies = []corev1.IPFamily{family}
 	if spec.Internal {
-		lb.Spec.Type, lb.Spec.IPs = api.Internal, []api.IPSource{source}
+		lb.Spec.Type = api.Internal
+		lb.Spec.IPs = []api.IPSource{source}
 	}
 	return nil
 }
 
 func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
-	lb, observed := v.balancer, v.Observed()
-	have, want := observed.Spec, observed.Spec
+	lb := v.balancer
+	observed := v.Observed()
+	have := observed.Spec
+	want := observed.Spec
 	var step provider.Step
 	if goal.Spec != nil {
-		if want, step.Replaces = overlayBalancer(observed, *goal.Spec); step.Replaces {
+		want, step.Replaces = overlayBalancer(observed, *goal.Spec)
+		if step.Replaces {
 			return v.replace(ctx, goal, provider.Diff(have, want))
 		}
 		if want.Subnet != have.Subnet {
@@ -238,7 +244,8 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 		if r, err = v.route(ctx, lb, goal); err != nil {
 			return step, err
 		}
-		want.Backends, step.Waiting = &r.backends, cmp.Or(step.Waiting, r.waiting)
+		want.Backends = &r.backends
+		step.Waiting = cmp.Or(step.Waiting, r.waiting)
 	}
 
 	first, err := v.amend(marks, have, want, goal.Backends != nil)
@@ -248,7 +255,8 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	second, err := v.amendRouting(ctx, marks, r)
 	step.Writes = stages(first, second)
 	// Destinations follow from the stored backends, and may change again without the goal doing so.
-	if step.Accepted = len(first) == 0 && (r == nil || sameBackends(have.Backends, want.Backends)); !step.Accepted {
+	step.Accepted = len(first) == 0 && (r == nil || sameBackends(have.Backends, want.Backends))
+	if !step.Accepted {
 		step.Changes = provider.Diff(have, want)
 	}
 	return step, err
@@ -272,16 +280,19 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 func overlayBalancer(observed *provider.LoadBalancer, spec provider.LoadBalancerSpec) (want provider.LoadBalancerSpec, replaces bool) {
 	have := observed.Spec
 	want = have
-	want.Description, want.Listeners = cmp.Or(spec.Description, have.Description), spec.Listeners
-	want.Network, want.Subnet = cmp.Or(spec.Network, have.Network), cmp.Or(spec.Subnet, have.Subnet)
-	want.Internal, want.IPFamily = spec.Internal, cmp.Or(spec.IPFamily, have.IPFamily)
+	want.Description = cmp.Or(spec.Description, have.Description)
+	want.Listeners = spec.Listeners
+	want.Network = cmp.Or(spec.Network, have.Network)
+	want.Subnet = cmp.Or(spec.Subnet, have.Subnet)
+	want.Internal = spec.Internal
+	want.IPFamily = cmp.Or(spec.IPFamily, have.IPFamily)
 	// Asking for the address that it has changes nothing, wherever that came from.
 	if given, err := netip.ParseAddr(spec.Address); err == nil && given != observed.Status.Address {
 		want.Address = given.String()
 	}
 	fromSubnet := have.Internal && have.Address == ""
 	return want, want.Network != have.Network || want.Internal != have.Internal || want.IPFamily != have.IPFamily ||
-		want.Address != have.Address || fromSubnet && want.Subnet != have.Subnet
+		want.Address != have.Address || (fromSubnet && want.Subnet != have.Subnet)
 }
 
 // amend names the write, if one is needed, that changes the LoadBalancer in place.

@@ -107,7 +107,7 @@ func (r *machines) interfaces(ctx context.Context, m *api.Machine, listed map[st
 	// A list by marks misses an interface that is borrowed or has lost its labels.
 	// A machine in motion may well have none, which is not worth a request each.
 	settled := !deleting(m) && cmp.Or(m.Status.State, api.MachinePending) != api.MachinePending
-	ask := s.name != "" || s != (scope{}) && settled
+	ask := s.name != "" || (s != (scope{}) && settled)
 
 	interfaces := make([]*api.NetworkInterface, len(m.Spec.NetworkInterfaces))
 	for i, entry := range m.Spec.NetworkInterfaces {

@@ -102,7 +102,8 @@ func (m *machine) spec() provider.InstanceSpec {
 			t.Image, t.DiskGB = boot.LocalDisk.Image, gibibytes(boot.LocalDisk.SizeLimit)
 		case boot.Ephemeral != nil:
 			volume := boot.Ephemeral.Template.Spec
-			t.Image, t.DiskType = volume.DataSource.OSImage.Image, volume.VolumeClassRef.Name
+			t.Image = volume.DataSource.OSImage.Image
+			t.DiskType = volume.VolumeClassRef.Name
 			t.DiskGB = gibibytes(volume.Resources.Storage())
 		}
 	}
@@ -112,7 +113,9 @@ func (m *machine) spec() provider.InstanceSpec {
 			continue
 		}
 		if network, subnet := nic.NetworkRef.Name, subnetOf(nic.IPs); i == 0 {
-			t.Network, t.Subnet, t.PublicIP = network, subnet, nic.VirtualIP != nil
+			t.Network = network
+			t.Subnet = subnet
+			t.PublicIP = nic.VirtualIP != nil
 		} else {
 			t.AdditionalNetworks = append(t.AdditionalNetworks, provider.NetworkAttachment{Network: network, Subnet: subnet})
 		}
@@ -152,7 +155,8 @@ func observeBalancer(lb *api.LoadBalancer, routing *api.LoadBalancerRouting) *pr
 	status := provider.LoadBalancerStatus{ID: string(lb.UID), State: provider.StatePending}
 	for _, ip := range lb.Status.IPs {
 		if addr, err := netip.ParseAddr(ip); err == nil && familyOf(addr) == familyOfBalancer(lb) {
-			status.Address, status.State = addr, provider.StateRunning
+			status.Address = addr
+			status.State = provider.StateRunning
 			break
 		}
 	}
@@ -193,8 +197,9 @@ func familyOfBalancer(lb *api.LoadBalancer) corev1.IPFamily {
 // listenersOf returns a listener for each port of each range. IronCore does not check every range.
 func listenersOf(ports []api.Port) (listeners []provider.Listener) {
 	for _, p := range ports {
-		protocol, first := cmp.Or(provider.Protocol(p.Protocol), provider.TCP), int(p.Port)
-		for port := first; port == first || 0 < first && port <= min(int(p.EndPort), math.MaxUint16); port++ {
+		protocol := cmp.Or(provider.Protocol(p.Protocol), provider.TCP)
+		first := int(p.Port)
+		for port := first; port == first || (0 < first && port <= min(int(p.EndPort), math.MaxUint16)); port++ {
 			listeners = append(listeners, provider.Listener{Protocol: protocol, Port: port, BackendPort: port})
 		}
 	}

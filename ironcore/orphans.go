@@ -14,7 +14,8 @@ import (
 // that no machine boots from, and the interfaces, volumes and routings that
 // Kubernetes' garbage collector will not remove because they have lost their owner.
 func (p *Provider) FindOrphans(ctx context.Context, r provider.OrphansRequest) ([]provider.Leftover, error) {
-	d, marked := p.instances, kubeapi.Query{Labels: map[string]string{labelOwner: r.Owner}}
+	d := p.instances
+	marked := kubeapi.Query{Labels: map[string]string{labelOwner: r.Owner}}
 	var found []provider.Leftover
 	add := func(obj api.Object, reason string) {
 		left := provider.Leftover{Orphan: provider.Orphan{

@@ -91,7 +91,8 @@ func (r *route) annotations() map[string]string {
 func (m *machine) destination(lb *api.LoadBalancer) (d api.Destination, attached bool) {
 	family := familyOfBalancer(lb)
 	for i, entry := range m.Spec.NetworkInterfaces {
-		spec, nic := m.interfaceSpec(i), m.interfaces[i]
+		spec := m.interfaceSpec(i)
+		nic := m.interfaces[i]
 		if spec == nil || spec.NetworkRef != lb.Spec.NetworkRef || !slices.Contains(spec.IPFamilies, family) {
 			continue
 		}
@@ -100,7 +101,8 @@ func (m *machine) destination(lb *api.LoadBalancer) (d api.Destination, attached
 		if nic == nil || nic.Spec.ProviderID == "" {
 			return d, true
 		}
-		d.TargetRef.UID, d.TargetRef.ProviderID = nic.UID, nic.Spec.ProviderID
+		d.TargetRef.UID = nic.UID
+		d.TargetRef.ProviderID = nic.Spec.ProviderID
 		for _, ip := range nic.Status.IPs {
 			if addr, err := netip.ParseAddr(ip); err == nil && familyOf(addr) == family {
 				d.IP = ip

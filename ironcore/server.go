@@ -77,7 +77,8 @@ func (s server) update(verb string, obj api.Object, p patch) provider.Write {
 // remove names the write that deletes this incarnation of obj. One that has
 // parts stays until they have gone, so its absence means that nothing is left.
 func (s server) remove(obj api.Object) provider.Write {
-	kind, propagation := api.KindOf(obj), metav1.DeletePropagationForeground
+	kind := api.KindOf(obj)
+	propagation := metav1.DeletePropagationForeground
 	if kind == api.KindSecret || kind == api.KindLoadBalancerRouting {
 		propagation = metav1.DeletePropagationBackground
 	}

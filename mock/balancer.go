@@ -99,7 +99,8 @@ func (c *Cloud) createBalancer(b balancer) (*balancer, error) {
 	case s != nil && s.UniqueNames && slices.ContainsFunc(c.balancers, func(other *balancer) bool { return other.spec.Name == b.spec.Name }):
 		return nil, provider.Errorf(provider.ErrConflict, "the name %q is taken", b.spec.Name)
 	}
-	b.id, b.createdAt = c.newID("lb"), time.Now()
+	b.id = c.newID("lb")
+	b.createdAt = time.Now()
 	c.balancers = append(c.balancers, &b)
 	c.provision(&b)
 	return &b, nil
@@ -128,7 +129,9 @@ func (c *Cloud) unlocked(seen *balancer) (*balancer, error) {
 func (c *Cloud) updateBalancer(want balancer) error {
 	b, err := c.unlocked(&want)
 	if err == nil {
-		b.Marks, b.spec, b.backends = want.Marks, want.spec, want.backends
+		b.Marks = want.Marks
+		b.spec = want.spec
+		b.backends = want.backends
 		c.provision(b)
 	}
 	return err

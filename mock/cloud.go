@@ -188,7 +188,9 @@ func (c *Cloud) newID(prefix string) string {
 // newIP returns an address that has not been used, from a range that the Internet does not route.
 func (c *Cloud) newIP(internal bool, family provider.IPFamily) netip.Addr {
 	c.serial++
-	high, middle, low := byte(c.serial>>16), byte(c.serial>>8), byte(c.serial)
+	high := byte(c.serial >> 16)
+	middle := byte(c.serial >> 8)
+	low := byte(c.serial)
 	switch {
 	case family == provider.IPv6 && internal:
 		return netip.AddrFrom16([16]byte{0: 0xfd, 13: high, middle, low})

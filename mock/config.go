@@ -61,12 +61,15 @@ func (c Config) withDefaults() Config {
 		provider.MachineType{Name: "medium", CPUs: 4, MemoryMiB: 8192, DiskGB: 40, Architecture: "amd64"},
 		provider.MachineType{Name: Unschedulable, CPUs: 1024, MemoryMiB: 1 << 22, DiskGB: 40, Architecture: "amd64"},
 	)
-	if c.Networks = maps.Clone(c.Networks); len(c.Networks) == 0 {
+	c.Networks = maps.Clone(c.Networks)
+	if len(c.Networks) == 0 {
 		c.Networks = map[string][]string{"private": {"private-subnet"}}
 	}
-	c.BootTime, c.ChangeTime = cmp.Or(c.BootTime, 1500*time.Millisecond), cmp.Or(c.ChangeTime, 500*time.Millisecond)
+	c.BootTime = cmp.Or(c.BootTime, 1500*time.Millisecond)
+	c.ChangeTime = cmp.Or(c.ChangeTime, 500*time.Millisecond)
 	if c.Instant {
-		c.BootTime, c.ChangeTime = 0, 0
+		c.BootTime = 0
+		c.ChangeTime = 0
 	}
 	return c
 }

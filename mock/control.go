@@ -51,7 +51,8 @@ func (c *Cloud) Inventory() []Resource {
 func (c *Cloud) SetQuota(kind provider.Kind, limit int) {
 	c.lock()
 	defer c.unlock()
-	if c.quota[kind] = limit; limit < 0 {
+	c.quota[kind] = limit
+	if limit < 0 {
 		delete(c.quota, kind)
 	}
 }
@@ -61,7 +62,8 @@ func (c *Cloud) SetQuota(kind provider.Kind, limit int) {
 func (c *Cloud) SetCapacity(zone string, limit int) {
 	c.lock()
 	defer c.unlock()
-	if c.capacity[zone] = limit; limit < 0 {
+	c.capacity[zone] = limit
+	if limit < 0 {
 		delete(c.capacity, zone)
 	}
 }
@@ -102,7 +104,8 @@ func (c *Cloud) AddLoadBalancer(spec provider.LoadBalancerSpec) error {
 	c.lock()
 	defer c.unlock()
 	a := c.createAddress(provider.Marks{}, "", spec.Internal, spec.IPFamily)
-	spec.Address, spec.Backends = a.ip.String(), nil
+	spec.Address = a.ip.String()
+	spec.Backends = nil
 	b, err := c.createBalancer(balancer{spec: *spec.DeepCopy(), address: *a})
 	if err != nil {
 		return cmp.Or(c.deleteAddress(a.id), err)
@@ -187,7 +190,7 @@ func (c *Cloud) withMachine(nameOrID string, f func(*machine)) error {
 	c.lock()
 	defer c.unlock()
 	id, isID := strings.CutPrefix(nameOrID, idPrefix)
-	i := slices.IndexFunc(c.machines, func(m *machine) bool { return isID && m.id == id || m.spec.Name == nameOrID })
+	i := slices.IndexFunc(c.machines, func(m *machine) bool { return (isID && m.id == id) || m.spec.Name == nameOrID })
 	if i < 0 {
 		return provider.Errorf(provider.ErrNotFound, "there is no instance %q", nameOrID)
 	}

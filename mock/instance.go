@@ -215,7 +215,9 @@ func (d instanceDriver) change(goal provider.InstanceGoal, op Op, verb, waiting 
 }
 
 func (d instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	in, have, want := goal.Current, *goal.Current.Spec.DeepCopy(), *goal.Spec.DeepCopy()
+	in := goal.Current
+	have := *goal.Current.Spec.DeepCopy()
+	want := *goal.Spec.DeepCopy()
 	if err := want.Extensions.Decode(&noExtension{}); err != nil {
 		return provider.Step{}, err
 	}
@@ -232,10 +234,16 @@ func (d instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) 
 			return provider.Step{}, err
 		}
 	}
-	h, w := &have.Template, &want.Template
-	want.Zone, w.Image, w.Network = cmp.Or(want.Zone, have.Zone), cmp.Or(w.Image, h.Image), cmp.Or(w.Network, h.Network)
-	w.Subnet, w.DiskGB, w.DiskType = cmp.Or(w.Subnet, h.Subnet), cmp.Or(w.DiskGB, h.DiskGB), cmp.Or(w.DiskType, h.DiskType)
-	w.Reservation, w.Placement = cmp.Or(w.Reservation, h.Reservation), cmp.Or(w.Placement, h.Placement)
+	h := &have.Template
+	w := &want.Template
+	want.Zone = cmp.Or(want.Zone, have.Zone)
+	w.Image = cmp.Or(w.Image, h.Image)
+	w.Network = cmp.Or(w.Network, h.Network)
+	w.Subnet = cmp.Or(w.Subnet, h.Subnet)
+	w.DiskGB = cmp.Or(w.DiskGB, h.DiskGB)
+	w.DiskType = cmp.Or(w.DiskType, h.DiskType)
+	w.Reservation = cmp.Or(w.Reservation, h.Reservation)
+	w.Placement = cmp.Or(w.Placement, h.Placement)
 	w.Spot = w.Spot || h.Spot
 	w.PublicIP = w.PublicIP || h.PublicIP
 	w.Accelerators = orDefault(w.Accelerators, h.Accelerators...)
@@ -256,9 +264,11 @@ func (d instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) 
 		}
 		if m.Owner == "" {
 			// What it had before was not ours to remove.
-			m.Marks, m.added = goal.Marks, maps.Clone(in.Status.Labels)
+			m.Marks = goal.Marks
+			m.added = maps.Clone(in.Status.Labels)
 		}
-		m.spec.Template.Labels, m.spec.Template.PublicIP = maps.Clone(w.Labels), w.PublicIP
+		m.spec.Template.Labels = maps.Clone(w.Labels)
+		m.spec.Template.PublicIP = w.PublicIP
 		maps.DeleteFunc(m.added, func(key, _ string) bool {
 			_, ours := w.Labels[key]
 			return ours

@@ -18,7 +18,7 @@ func (d balancerDriver) balancers(ctx context.Context, r provider.ListRequest) (
 		var found []*balancer
 		for _, b := range d.cloud.balancers {
 			if (r.IncludeUnowned || b.Owner == r.Owner) && (r.Name == "" || b.spec.Name == r.Name) &&
-				(r.NodeGroup == "" || b.spec.Backends != nil && slices.Contains(b.spec.Backends.NodeGroups, r.NodeGroup)) {
+				(r.NodeGroup == "" || (b.spec.Backends != nil && slices.Contains(b.spec.Backends.NodeGroups, r.NodeGroup))) {
 				found = append(found, new(*b))
 			}
 		}
@@ -47,7 +47,8 @@ func eldest(all []*balancer) (first, twins []*balancer) {
 		if seen[key] {
 			twins = append(twins, b)
 		} else {
-			first, seen[key] = append(first, b), true
+			first = append(first, b)
+			seen[key] = true
 		}
 	}
 	return first, twins
@@ -73,7 +74,8 @@ func (d balancerDriver) Read(ctx context.Context, r provider.ReadRequest) (provi
 	ours := slices.DeleteFunc(slices.Clone(all), func(b *balancer) bool { return b.Owner != r.Owner })
 	switch {
 	case len(ours) > 0:
-		v.current, v.twins = ours[0], ours[1:]
+		v.current = ours[0]
+		v.twins = ours[1:]
 	case len(all) > 0:
 		v.current = slices.MinFunc(all, func(a, b *balancer) int { return cmp.Compare(a.Owner, b.Owner) })
 	}
@@ -100,7 +102,7 @@ func (v *balancerView) Observed() *provider.LoadBalancer { return v.observed }
 
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	switch {
-	case goal.Delete || v.current != nil && v.current.state == provider.StateDeleting:
+	case goal.Delete || (v.current != nil && v.current.state == provider.StateDeleting):
 		step := v.removal(v.twins, v.spare)
 		if v.current != nil {
 			step = v.removal(append(slices.Clone(v.twins), v.current), v.spare)
@@ -196,27 +198,33 @@ func (v *balancerView) create(ctx context.Context, goal provider.LoadBalancerGoa
 }
 
 func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
-	have, want := v.current, *v.current
+	have := v.current
+	want := *v.current
 	if have.Owner == "" {
 		want.Marks = goal.Marks
 	}
 	if goal.Spec != nil {
-		h, w := &have.spec, goal.Spec.DeepCopy()
+		h := &have.spec
+		w := goal.Spec.DeepCopy()
 		if err := w.Extensions.Decode(&noExtension{}); err != nil {
 			return provider.Step{}, err
 		}
 		if w.Address == "" || w.Address == have.address.ip.String() {
 			w.Address = h.Address
 		}
-		w.Description, w.Network, w.Subnet = cmp.Or(w.Description, h.Description), cmp.Or(w.Network, h.Network), cmp.Or(w.Subnet, h.Subnet)
-		w.SessionAffinity, w.Backends = cmp.Or(w.SessionAffinity, h.SessionAffinity), h.Backends
+		w.Description = cmp.Or(w.Description, h.Description)
+		w.Network = cmp.Or(w.Network, h.Network)
+		w.Subnet = cmp.Or(w.Subnet, h.Subnet)
+		w.SessionAffinity = cmp.Or(w.SessionAffinity, h.SessionAffinity)
+		w.Backends = h.Backends
 		if w.IPFamily == "" || (w.IPFamily == provider.IPv6) == (h.IPFamily == provider.IPv6) {
 			w.IPFamily = h.IPFamily
 		}
 		if w.Address != h.Address || w.Internal != h.Internal || w.Network != h.Network || w.Subnet != h.Subnet || w.IPFamily != h.IPFamily {
 			_, err := v.check(ctx, goal.Spec)
 			step := v.removal([]*balancer{have}, nil)
-			step.Changes, step.Replaces = provider.Diff(*h, *w), true
+			step.Changes = provider.Diff(*h, *w)
+			step.Replaces = true
 			return step, err
 		}
 		want.spec = *w
@@ -236,7 +244,8 @@ func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoa
 			return v.cloud.updateBalancer(want)
 		})
 		write.Commits = complete
-		step.Writes, step.Waiting = stages(write), provisioned
+		step.Writes = stages(write)
+		step.Waiting = provisioned
 	}
 	return step, nil
 }

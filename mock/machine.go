@@ -48,7 +48,9 @@ func (c *Cloud) observe(m *machine) provider.Instance {
 		maps.Copy(in.Status.Labels, m.added)
 	}
 	if m.state == provider.StateFailed {
-		in.Status.Error, in.Status.NeverRan, in.Status.FailedAt = new(*m.failure), !m.ran, m.failedAt
+		in.Status.Error = new(*m.failure)
+		in.Status.NeverRan = !m.ran
+		in.Status.FailedAt = m.failedAt
 	}
 	return in
 }

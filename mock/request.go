@@ -108,14 +108,15 @@ func (c *Cloud) removeFault(f *Fault) {
 // faultFor returns the fault that a request meets, if any. group is that of the member it is about.
 func (c *Cloud) faultFor(r Request, group string) *Fault {
 	for _, f := range c.faults {
-		if f.Op != "" && f.Op != r.Op || f.Name != "" && f.Name != r.Name && f.Name != group {
+		if (f.Op != "" && f.Op != r.Op) || (f.Name != "" && f.Name != r.Name && f.Name != group) {
 			continue
 		}
 		if f.Skip > 0 {
 			f.Skip--
 			continue
 		}
-		if f.Times--; f.Times == 0 {
+		f.Times--
+		if f.Times == 0 {
 			c.removeFault(f)
 		}
 		return f

@@ -15,7 +15,7 @@ type store struct{ cloud *Cloud }
 func (s store) List(ctx context.Context, q groups.Query) ([]groups.Record, error) {
 	return send(ctx, s.cloud, ListRecords, q.Name, func() ([]groups.Record, error) {
 		return slices.DeleteFunc(slices.Clone(s.cloud.records), func(r groups.Record) bool {
-			return q.Owner != "" && r.Owner != q.Owner || q.Name != "" && r.Name != q.Name
+			return (q.Owner != "" && r.Owner != q.Owner) || (q.Name != "" && r.Name != q.Name)
 		}), nil
 	})
 }
@@ -30,8 +30,10 @@ func (s store) Put(ctx context.Context, r groups.Record) (groups.Record, error) 
 			if err := c.checkQuota(provider.KindNodeGroup, len(c.records)); err != nil {
 				return r, err
 			}
-			stored.ID, stored.CreatedAt = c.newID("record"), time.Now()
-			i, c.records = len(c.records), append(c.records, groups.Record{})
+			stored.ID = c.newID("record")
+			stored.CreatedAt = time.Now()
+			i = len(c.records)
+			c.records = append(c.records, groups.Record{})
 		case i < 0 || c.records[i].ID != r.ID || c.records[i].Revision != r.Revision:
 			return r, provider.Errorf(provider.ErrConflict, "the record has changed")
 		}

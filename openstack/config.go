@@ -59,7 +59,7 @@ func (c Config) credentials() (*credentials.Credentials, error) {
 	}
 	creds := &credentials.Credentials{Interface: gophercloud.AvailabilityPublic}
 	switch {
-	case c.Cloud != "" && (c.Auth != nil || c.Client != nil) || c.Auth != nil && c.Client != nil:
+	case (c.Cloud != "" && (c.Auth != nil || c.Client != nil)) || (c.Auth != nil && c.Client != nil):
 		return nil, provider.Invalid("Config", "set only one of Cloud, Auth and Client")
 	case c.Auth != nil:
 		creds.Auth = *c.Auth

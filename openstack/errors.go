@@ -107,7 +107,9 @@ func classifyReply(status int, header http.Header, body []byte) *provider.Error 
 		e.Code = provider.ErrUnauthenticated
 		return e
 	case echoesUserData.MatchString(message):
-		e.Code, e.Field, e.Message = provider.ErrInvalid, string(provider.FieldUserData), "Nova refused it"
+		e.Code = provider.ErrInvalid
+		e.Field = string(provider.FieldUserData)
+		e.Message = "Nova refused it"
 		return e
 	}
 	// A schema's refusal quotes the user's text, which may hold any phrase.

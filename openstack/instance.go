@@ -211,7 +211,8 @@ func (d *instanceDriver) fetchFault(ctx context.Context, s *server) error {
 func (d *instanceDriver) observe(s *server) provider.Instance {
 	n, _ := parseNotes(s.Metadata)
 	in := s.describe(n)
-	in.Status.ProviderID, in.Status.Region = d.providerID(s.ID), d.region
+	in.Status.ProviderID = d.providerID(s.ID)
+	in.Status.Region = d.region
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n.OwnPorts {
@@ -283,15 +284,17 @@ func (d *instanceDriver) delete(ctx context.Context, in *provider.Instance) (pro
 func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
 	if state := in.Status.State; state == want || inMotion(in) != "" {
 		// Nova refuses to start or stop a server that is so already, or is on its way.
-		return provider.Step{Waiting: inMotion(in), Accepted: state == want || state == provider.StateStopping && want == provider.StateStopped}, nil
+		return provider.Step{Waiting: inMotion(in), Accepted: state == want || (state == provider.StateStopping && want == provider.StateStopped)}, nil
 	}
-	verb, action := "stop", "os-stop"
+	verb := "stop"
+	action := "os-stop"
 	if want == provider.StateRunning {
 		s, err := d.reread(ctx, in)
 		if err != nil {
 			return provider.Step{}, err
 		}
-		if verb, action = "start", wakeAction(s.Status); action == "" {
+		verb, action = "start", wakeAction(s.Status)
+		if action == "" {
 			return provider.Step{Waiting: fmt.Sprintf("server %q to start", in.Spec.Name)}, nil
 		}
 	}

@@ -117,7 +117,8 @@ func (b *blueprint) notes() notes {
 		UserData: userDataDigest(t.UserData), Labels: slices.Sorted(maps.Keys(t.Labels)),
 	}
 	if t.MachineType != b.flavor.Name {
-		n.FlavorID, n.Flavor = b.flavor.ID, b.flavor.Name
+		n.FlavorID = b.flavor.ID
+		n.Flavor = b.flavor.Name
 	}
 	return n
 }
@@ -125,7 +126,8 @@ func (b *blueprint) notes() notes {
 // metadataFor returns the labels together with the notes.
 func metadataFor(labels map[string]string, n notes) (map[string]string, error) {
 	metadata := n.metadata()
-	if maps.Copy(metadata, labels); len(metadata) > maxMetadataItems {
+	maps.Copy(metadata, labels)
+	if len(metadata) > maxMetadataItems {
 		return nil, provider.Invalid(string(provider.FieldLabels), "with the list of their keys they need %d items of metadata, and Nova allows %d",
 			len(metadata), maxMetadataItems)
 	}
@@ -137,7 +139,8 @@ func (b *blueprint) request(goal provider.InstanceGoal, metadata map[string]stri
 	t := b.Template
 	networks := make([]object, len(b.interfaces))
 	for i, a := range b.interfaces {
-		if networks[i] = (object{"uuid": a.network.ID}); ports[i] != "" {
+		networks[i] = (object{"uuid": a.network.ID})
+		if ports[i] != "" {
 			networks[i] = object{"port": ports[i]}
 		}
 	}

@@ -106,7 +106,8 @@ func (d *instanceDriver) finish(ctx context.Context, in *provider.Instance) (pro
 			return step, err
 		}
 		// The twin of a port whose creation landed late.
-		if step.Writes = inOrder(d.deletePorts(held, func(p port) bool { return p.DeviceID == "" && p.madeFor(in.Spec.Name) })); len(step.Writes) > 0 {
+		step.Writes = inOrder(d.deletePorts(held, func(p port) bool { return p.DeviceID == "" && p.madeFor(in.Spec.Name) }))
+		if len(step.Writes) > 0 {
 			return step, nil
 		}
 	}
@@ -115,7 +116,8 @@ func (d *instanceDriver) finish(ctx context.Context, in *provider.Instance) (pro
 	}
 	writes, err := d.attachFloatingIP(ctx, h, in)
 	// Nova learns of the address from Neutron, a moment later.
-	step.Writes, step.Waiting = inOrder(writes), fmt.Sprintf("server %q to show its public IP", in.Spec.Name)
+	step.Writes = inOrder(writes)
+	step.Waiting = fmt.Sprintf("server %q to show its public IP", in.Spec.Name)
 	return step, err
 }
 
@@ -176,7 +178,7 @@ func (d *instanceDriver) deleteOwnPorts(ctx context.Context, in *provider.Instan
 	}
 	// A port is attached only late in a build, so a free one may be a twin's.
 	twinned, err := d.hasServer(ctx, h, in.Status.ID)
-	return d.deletePorts(ports, func(p port) bool { return p.DeviceID == in.Status.ID || p.DeviceID == "" && !twinned }), err
+	return d.deletePorts(ports, func(p port) bool { return p.DeviceID == in.Status.ID || (p.DeviceID == "" && !twinned) }), err
 }
 
 func (d *instanceDriver) hasOwnPorts(h holder) bool {

@@ -15,7 +15,8 @@ import (
 
 // update brings an existing server to a spec. Its labels, security groups and public IP change in place.
 func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	in, t := goal.Current, goal.Spec.Template
+	in := goal.Current
+	t := goal.Spec.Template
 	ext, err := checkInstanceSpec(goal.Spec)
 	if err != nil {
 		return provider.Step{}, err
@@ -45,7 +46,8 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 		want.UserData = cmp.Or(want.UserData, userDataDigest(t.UserData))
 	}
 	want.Labels = slices.Sorted(maps.Keys(t.Labels))
-	want.PublicIP, want.FloatingNetwork = want.PublicIP || t.PublicIP, cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
+	want.PublicIP = want.PublicIP || t.PublicIP
+	want.FloatingNetwork = cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
 	if want.PublicIP && !c.notes.PublicIP {
 		c.differs(string(provider.FieldPublicIP), "", "true")
 		if err := d.resolver.checkFloatingIP(ctx, provider.FieldPublicIP, want.FloatingNetwork); err != nil {
@@ -76,7 +78,7 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 	// The notes go after the removals, since they say which labels may be removed. The mark goes last.
 	stages := inOrder(writes, d.setMetadata(in, missing), d.adopt(s, goal.Marks))
 	switch {
-	case c.undecided || len(stages) > 0 && inMotion(in) != "":
+	case c.undecided || (len(stages) > 0 && inMotion(in) != ""):
 		// Nova refuses metadata and tags meanwhile.
 		return provider.Step{Changes: c.changes, Waiting: cmp.Or(inMotion(in), fmt.Sprintf("the ports of server %q", s.Name))}, nil
 	case len(stages) > 0:
@@ -131,7 +133,10 @@ func (c *comparison) text(field, have, want string) {
 
 // fixedFields compares what only a new server can change.
 func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpec, ext InstanceExtension) error {
-	s, n, t, r := c.server, c.notes, spec.Template, c.driver.resolver
+	s := c.server
+	n := c.notes
+	t := spec.Template
+	r := c.driver.resolver
 	if t.MachineType != s.Flavor.Name && (t.MachineType != n.FlavorID || s.Flavor.Name != n.Flavor) {
 		flavor, err := r.flavor(ctx, t.MachineType)
 		if err != nil {
@@ -189,7 +194,8 @@ func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpe
 
 // interfaces compares the networks, by the server's ports where the notes do not settle it.
 func (c *comparison) interfaces(ctx context.Context, t provider.Template) error {
-	wanted, had := networksOf(t), c.notes.Networks
+	wanted := networksOf(t)
+	had := c.notes.Networks
 	if len(wanted) > 1 && c.noted && len(wanted) != len(had) {
 		c.differs(string(provider.FieldAdditionalNetworks), fmt.Sprint(max(len(had)-1, 0)), fmt.Sprint(len(wanted)-1))
 		return nil
@@ -217,7 +223,7 @@ func (c *comparison) interfaces(ctx context.Context, t provider.Template) error 
 		switch {
 		case len(ports) < len(wanted) && c.server.Status == "BUILD":
 			c.undecided = true
-		case len(onNetwork) == 0 || i == 0 && cmp.Or(c.notes.Primary, a.network.Name) != a.network.Name:
+		case len(onNetwork) == 0 || (i == 0 && cmp.Or(c.notes.Primary, a.network.Name) != a.network.Name):
 			c.differs(interfaceField(i)+"network", have.Network, cmp.Or(want.Network, a.network.Name))
 		case a.subnet.ID != "" && !slices.ContainsFunc(onNetwork, func(p port) bool { return p.on(a.subnet.ID) }):
 			c.differs(interfaceField(i)+"subnet", have.Subnet, want.Subnet)

@@ -154,7 +154,8 @@ func (d *loadBalancerDriver) find(ctx context.Context, req provider.ReadRequest,
 	}
 	switch ours, nobodys := ownedBy(req.Owner), ownedBy(""); {
 	case len(ours) > 0:
-		v.balancer, v.twins = &ours[0], ours[1:]
+		v.balancer = &ours[0]
+		v.twins = ours[1:]
 	case !req.IncludeUnowned || len(found) == 0:
 	case len(nobodys) > 1:
 		return nil, provider.Errorf(provider.ErrConflict, "%d load balancers with no owner have that name", len(nobodys))
@@ -227,9 +228,12 @@ func (v *balancerView) Refresh(ctx context.Context) (provider.LoadBalancerView, 
 	if b == nil || v.balancer == nil || b.ID != v.balancer.ID || v.seen != v.countEdits(b.ID, 0) {
 		return next, next.load(ctx)
 	}
-	switch next.seen, next.sent = v.seen, v.sent; {
+	next.seen = v.seen
+	next.sent = v.sent
+	switch {
 	case b.Status.pending() && v.after != nil:
-		next.after, next.more = v.after, v.more
+		next.after = v.after
+		next.more = v.more
 		next.show(v.after, fromEarlier)
 	case b.Status.pending():
 		next.show(v.graph, fromEarlier)

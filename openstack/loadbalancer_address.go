@@ -95,7 +95,8 @@ func (v *balancerView) dropAddress(f floatingIP) provider.Write {
 
 // planAddress names the writes that give the load balancer its floating IP. They need no lock in Octavia.
 func (v *balancerView) planAddress(ctx context.Context, spec *provider.LoadBalancerSpec) ([]provider.Write, error) {
-	b, attached := v.balancer, v.graph.floating
+	b := v.balancer
+	attached := v.graph.floating
 	switch {
 	case !needsFloatingIP(spec, b):
 		return nil, nil

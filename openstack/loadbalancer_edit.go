@@ -72,7 +72,8 @@ func planListeners(b *balancer, g *graph, spec *provider.LoadBalancerSpec) (edit
 	if b.Provider == ovn {
 		cidrs = nil // Only a range that holds every address gets this far.
 	}
-	affinity, taken := spec.SessionAffinity, map[string]bool{}
+	affinity := spec.SessionAffinity
+	taken := map[string]bool{}
 	for _, want := range spec.Listeners {
 		name := listenerName(want.Protocol, want.Port)
 		l := g.listener(want.Protocol, want.Port)
@@ -144,7 +145,8 @@ func newPool(b *balancer, l *listener, want provider.Listener, affinity provider
 func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
 	changed := object{}
 	if affinity != "" && affinity != p.affinity() {
-		if changed["session_persistence"] = nil; affinity == provider.SessionAffinityClientIP {
+		changed["session_persistence"] = nil
+		if affinity == provider.SessionAffinityClientIP {
 			changed["session_persistence"] = object{"type": "SOURCE_IP"}
 		}
 	}
@@ -160,7 +162,8 @@ func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
 func seconds(d provider.Duration) int { return int(time.Duration(d) / time.Second) }
 
 func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) []edit {
-	m, what := p.monitor, "the health monitor for "+name
+	m := p.monitor
+	what := "the health monitor for " + name
 	switch {
 	case m == nil && want == nil:
 		return nil
@@ -177,7 +180,8 @@ func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) 
 		next.Timeout = max(next.Delay-1, 1)
 	}
 	if want.Threshold != 0 {
-		next.Rise, next.Fall = want.Threshold, want.Threshold
+		next.Rise = want.Threshold
+		next.Fall = want.Threshold
 	}
 	body := object{
 		"delay": next.Delay, "timeout": next.Timeout, "max_retries": next.Rise, "max_retries_down": next.Fall, "admin_state_up": true,
@@ -185,7 +189,8 @@ func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) 
 	}
 	body.setText("url_path", want.Path)
 	if m == nil {
-		if body["pool_id"], body["name"], body["type"] = p.ID, p.Name, want.Protocol; want.Protocol == provider.UDP {
+		body["pool_id"], body["name"], body["type"] = p.ID, p.Name, want.Protocol
+		if want.Protocol == provider.UDP {
 			body["type"] = "UDP-CONNECT"
 		}
 		return []edit{{summary: "create " + what, method: http.MethodPost, kind: kindMonitor, parent: p.ID, body: body}}
@@ -203,7 +208,8 @@ func planMembers(g *graph, w *wish) (edits []edit) {
 	var removals []edit
 	for i := range g.listeners {
 		l := &g.listeners[i]
-		name, p := listenerName(l.transport(), l.Port), g.pool(l.PoolID)
+		name := listenerName(l.transport(), l.Port)
+		p := g.pool(l.PoolID)
 		if l.Port == 0 {
 			name = fmt.Sprintf("%q", l.Name) // The status tree has no ports.
 		}
@@ -258,7 +264,8 @@ func (w *wish) membersFor(g *graph, p *pool, had, to ports) (members []member) {
 	case len(p.members) > 0:
 		for _, m := range p.members {
 			if m.Port == had.backend && m.CheckPort == had.check {
-				m.Port, m.CheckPort = to.backend, to.check
+				m.Port = to.backend
+				m.CheckPort = to.check
 			}
 			members = append(members, m)
 		}
@@ -382,7 +389,8 @@ func firstOfBatch(batch edit, have []member) edit {
 		what := "member " + netip.AddrPortFrom(want.Address, uint16(want.Port)).String()
 		switch i, present := slices.BinarySearchFunc(have, want, compareMembers); {
 		case !present:
-			e.summary, e.method = "add "+what+" to pool "+batch.parent, http.MethodPost
+			e.summary = "add " + what + " to pool " + batch.parent
+			e.method = http.MethodPost
 			return e
 		case !sameMember(have[i], want):
 			e.summary, e.method, e.id = "update "+what+" of pool "+batch.parent, http.MethodPut, have[i].ID

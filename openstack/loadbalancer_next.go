@@ -42,7 +42,8 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 }
 
 func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
-	b, spec := v.balancer, goal.Spec
+	b := v.balancer
+	spec := goal.Spec
 	ext, err := checkLoadBalancerSpec(spec)
 	if err != nil {
 		return provider.Step{}, err
@@ -88,7 +89,8 @@ func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoa
 	default:
 		step, err = v.change(ctx, goal, ext)
 	}
-	step.Changes, step.Replaces = changes, loses
+	step.Changes = changes
+	step.Replaces = loses
 	return step, err
 }
 
@@ -146,7 +148,8 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 			return provider.Step{Err: v.observed.Status.Error}, nil
 		}
 		// One that never got a part has served nobody, so it is tried again unasked.
-		if step.Replaces = !b.bare(); step.Replaces {
+		step.Replaces = !b.bare()
+		if step.Replaces {
 			step.Err = v.observed.Status.Error
 		}
 	}
@@ -167,7 +170,8 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	if len(gone.Writes) > 0 {
 		deletion := gone.Writes[0][0]
 		step.Writes = inOrder(releases, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
-			v.replaced, v.inherited = v.observed, nil
+			v.replaced = v.observed
+			v.inherited = nil
 			for _, p := range v.graph.pools {
 				v.inherited = append(v.inherited, p.members...)
 			}
@@ -316,21 +320,23 @@ func (v *balancerView) compareTree(ctx context.Context, goal provider.LoadBalanc
 	if g == nil {
 		return false, v.readGraphNow(ctx)
 	}
-	v.graph, v.source = g, fromCloud
+	v.graph = g
+	v.source = fromCloud
 	return false, nil
 }
 
 // changeParts compares the graph with the goal. On a graph that does not come from the cloud it
 // names only edits that add, and its silence means nothing.
 func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
-	b, g := v.balancer, v.graph
+	b := v.balancer
+	g := v.graph
 	if p := g.find(provisioning.pending); p != nil {
 		return provider.Step{Waiting: fmt.Sprintf("%s %s to leave %s", p.kind, p.ID, p.Status)}, nil
 	}
 	var edits []edit
 	if p := g.find(func(s provisioning) bool { return s == broken }); p != nil && (goal.Spec != nil || p.kind != kindMonitor) {
 		switch {
-		case !v.mayMend(p.part) || goal.Spec == nil && p.kind != kindMember:
+		case !v.mayMend(p.part) || (goal.Spec == nil && p.kind != kindMember):
 			return provider.Step{Err: inError(string(p.kind), p.part)}, nil
 		case p.kind != kindMember:
 			edits = []edit{removal(p.kind, p.ID, fmt.Sprintf("%s %s, which is in ERROR", p.kind, p.ID))}
@@ -353,7 +359,8 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 			return v.stepOf(e, true), nil
 		}
 	}
-	if edits = planMembers(g, w); len(edits) > 0 {
+	edits = planMembers(g, w)
+	if len(edits) > 0 {
 		return v.stepOf(edits[0], len(edits) > 1), nil
 	}
 	if goal.Spec == nil || v.source != fromCloud {
@@ -368,7 +375,7 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 func hidesMore(e edit, goal provider.LoadBalancerGoal) bool {
 	checked := goal.Spec != nil && slices.ContainsFunc(goal.Spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
 	backed := goal.Backends != nil && len(goal.Backends.NodeGroups)+len(goal.Backends.Instances) > 0
-	return e.kind == kindListener || e.kind == kindPool && checked || backed
+	return e.kind == kindListener || (e.kind == kindPool && checked) || backed
 }
 
 // stepOf returns the step that makes an edit. more says that others will follow.
@@ -390,7 +397,8 @@ func (v *balancerView) stepOf(e edit, more bool) provider.Step {
 		v.seen = v.countEdits(v.balancer.ID, 1)
 		after, err := v.apply(ctx, e)
 		if err == nil && v.source != fromNowhere {
-			v.after, v.more = after, more
+			v.after = after
+			v.more = more
 		}
 		return err
 	}))}
@@ -402,12 +410,14 @@ func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
 	if e.kind == kindMember {
 		target = route("lbaas/pools", e.parent, "members")
 	}
-	g, body := v.graph.clone(), object{string(e.kind): e.body}
+	g := v.graph.clone()
+	body := object{string(e.kind): e.body}
 	switch {
 	case e.method == http.MethodDelete:
 		return nil, v.octavia.remove(ctx, route(target, e.id))
 	case e.id != "":
-		if v.touched[e.id] = true; e.kind != kindBalancer {
+		v.touched[e.id] = true
+		if e.kind != kindBalancer {
 			g = nil
 		}
 		return g, v.octavia.write(ctx, e.method, route(target, e.id), body)
@@ -415,28 +425,34 @@ func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
 		return g, v.sendMembers(ctx, target, e, g)
 	case e.kind == kindListener:
 		l, err := call[listener](ctx, v.octavia, e.method, target, body, string(e.kind))
-		l.Status, v.touched[l.ID] = active, true
+		l.Status = active
+		v.touched[l.ID] = true
 		g.listeners = append(g.listeners, l)
 		slices.SortFunc(g.listeners, compareListeners)
 		return g, err
 	case e.kind == kindPool:
 		p, err := call[pool](ctx, v.octavia, e.method, target, body, string(e.kind))
-		p.Status, p.Listeners, v.touched[p.ID] = active, []identified{{e.parent}}, true
+		p.Status = active
+		p.Listeners = []identified{{e.parent}}
+		v.touched[p.ID] = true
 		g.pools = append(g.pools, p)
 		g.listeners[slices.IndexFunc(g.listeners, func(l listener) bool { return l.ID == e.parent })].PoolID = p.ID
 		return g, err
 	case e.kind == kindMonitor:
 		m, err := call[monitor](ctx, v.octavia, e.method, target, body, string(e.kind))
-		m.Status, v.touched[m.ID] = active, true
+		m.Status = active
+		v.touched[m.ID] = true
 		p := g.pool(e.parent)
-		p.monitor, p.MonitorID = &m, m.ID
+		p.monitor = &m
+		p.MonitorID = m.ID
 		return g, err
 	}
 	return nil, v.octavia.write(ctx, e.method, target, body)
 }
 
 func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g *graph) error {
-	p, bodies := g.pool(e.parent), make([]object, len(e.members))
+	p := g.pool(e.parent)
+	bodies := make([]object, len(e.members))
 	for _, m := range p.members {
 		if m.Status == broken {
 			v.touched[m.ID] = true
@@ -444,7 +460,8 @@ func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g
 	}
 	p.members = slices.Clone(e.members)
 	for i, m := range e.members {
-		bodies[i], p.members[i].Status = m.body(), active
+		bodies[i] = m.body()
+		p.members[i].Status = active
 	}
 	err := v.octavia.write(ctx, http.MethodPut, target, object{"members": bodies})
 	if !errors.Is(err, provider.ErrUnsupported) {

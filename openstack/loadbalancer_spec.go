@@ -54,7 +54,8 @@ const maxCheckTime = 24 * time.Hour
 // checkHealthCheck names the listener by its port, since its index is that after sorting.
 func checkHealthCheck(l provider.Listener) error {
 	const field = string(provider.FieldHealthCheck)
-	h, name := l.HealthCheck, listenerName(l.Protocol, l.Port)
+	h := l.HealthCheck
+	name := listenerName(l.Protocol, l.Port)
 	switch {
 	case h == nil:
 		return nil
@@ -122,7 +123,7 @@ func (r *resolver) chooseDriver(ctx context.Context, spec *provider.LoadBalancer
 		return "", err
 	case named != "" && !hidden && !slices.Contains(drivers, named):
 		return "", provider.Invalid(fieldProvider, "the cloud has no driver %q, only %v", named, drivers)
-	case named == ovn || named == "" && slices.Equal(drivers, []string{ovn}):
+	case named == ovn || (named == "" && slices.Equal(drivers, []string{ovn})):
 		return ovn, lacking
 	case named == "" && slices.Contains(drivers, ovn) && slices.Contains(drivers, "amphora"):
 		return "amphora", nil
@@ -156,14 +157,15 @@ func (r *resolver) vip(ctx context.Context, spec *provider.LoadBalancerSpec) (ob
 	if err != nil {
 		return nil, err
 	}
-	field, candidates := provider.FieldLoadBalancerSubnet, []subnet{a.subnet}
+	field := provider.FieldLoadBalancerSubnet
+	candidates := []subnet{a.subnet}
 	if a.subnet.ID == "" {
 		field = provider.FieldLoadBalancerNetwork
 		if candidates, err = r.subnetsOf(ctx, a.network.ID); err != nil {
 			return nil, err
 		}
 	}
-	ipv6 := spec.IPFamily == provider.IPv6 || spec.IPFamily == "" && a.subnet.CIDR.Addr().Is6()
+	ipv6 := spec.IPFamily == provider.IPv6 || (spec.IPFamily == "" && a.subnet.CIDR.Addr().Is6())
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(s subnet) bool { return s.CIDR.Addr().Is6() != ipv6 })
 	if len(candidates) == 0 {
 		return nil, provider.Invalid(string(field), "has no %s addresses", cmp.Or(spec.IPFamily, provider.IPv4))
@@ -189,7 +191,8 @@ func (r *resolver) vip(ctx context.Context, spec *provider.LoadBalancerSpec) (ob
 // fixedChanges returns the differences that only a new load balancer can meet.
 func (r *resolver) fixedChanges(ctx context.Context, b *balancer, spec *provider.LoadBalancerSpec, ext LoadBalancerExtension) ([]provider.FieldChange, error) {
 	var c comparison
-	network, subnet := cmp.Or(b.Tags.value(tagNetwork), b.NetworkID), cmp.Or(b.Tags.value(tagSubnet), b.SubnetID)
+	network := cmp.Or(b.Tags.value(tagNetwork), b.NetworkID)
+	subnet := cmp.Or(b.Tags.value(tagSubnet), b.SubnetID)
 	if cmp.Or(spec.Network, network) != network || cmp.Or(spec.Subnet, subnet) != subnet {
 		a, err := r.attachment(ctx, "", provider.NetworkAttachment{Network: spec.Network, Subnet: spec.Subnet})
 		if err != nil {
@@ -244,7 +247,8 @@ func wantedTags(t tags, goal provider.LoadBalancerGoal, ext LoadBalancerExtensio
 			with(tagMemberSubnet, cmp.Or(ext.MemberSubnet, t.value(tagMemberSubnet)))
 	}
 	if b := goal.Backends; b != nil {
-		if t = t.with(tagGroup, b.NodeGroups...).with(tagNamesInstances, tagFlag(len(b.Instances) > 0)); len(b.Instances) == 0 {
+		t = t.with(tagGroup, b.NodeGroups...).with(tagNamesInstances, tagFlag(len(b.Instances) > 0))
+		if len(b.Instances) == 0 {
 			t = t.with(tagInstance)
 		}
 	}
@@ -261,9 +265,13 @@ func tagFlag(set bool) string {
 // expected returns the spec as it will be observed once it is in place, for listing the changes.
 func expected(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpec {
 	want := *spec.DeepCopy()
-	want.Network, want.Subnet, want.IPFamily = have.Network, have.Subnet, have.IPFamily
-	want.Description, want.SessionAffinity = cmp.Or(want.Description, have.Description), cmp.Or(want.SessionAffinity, have.SessionAffinity)
-	if want.Backends = cmp.Or(want.Backends, have.Backends); want.Internal == have.Internal {
+	want.Network = have.Network
+	want.Subnet = have.Subnet
+	want.IPFamily = have.IPFamily
+	want.Description = cmp.Or(want.Description, have.Description)
+	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
+	want.Backends = cmp.Or(want.Backends, have.Backends)
+	if want.Internal == have.Internal {
 		want.Address = cmp.Or(want.Address, have.Address)
 	}
 	var ext LoadBalancerExtension
@@ -273,7 +281,9 @@ func expected(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpec {
 	for _, l := range want.Listeners {
 		for _, old := range have.Listeners {
 			if h, o := l.HealthCheck, old.HealthCheck; h != nil && o != nil && old.Protocol == l.Protocol && old.Port == l.Port {
-				h.Interval, h.Timeout, h.Threshold = cmp.Or(h.Interval, o.Interval), cmp.Or(h.Timeout, o.Timeout), cmp.Or(h.Threshold, o.Threshold)
+				h.Interval = cmp.Or(h.Interval, o.Interval)
+				h.Timeout = cmp.Or(h.Timeout, o.Timeout)
+				h.Threshold = cmp.Or(h.Threshold, o.Threshold)
 			}
 		}
 	}
@@ -300,7 +310,7 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 	for i, t := range targets {
 		var usable []netip.Addr
 		for _, a := range t.Addresses {
-			if !isExternal(a) && (memberSubnet == "" && a.IP.Is6() == b.VIP.Is6() || preferred.CIDR.Contains(a.IP)) {
+			if !isExternal(a) && ((memberSubnet == "" && a.IP.Is6() == b.VIP.Is6()) || preferred.CIDR.Contains(a.IP)) {
 				usable = append(usable, a.IP)
 			}
 		}

@@ -97,7 +97,8 @@ func (t tags) marked(m provider.Marks) tags { return t.with(tagOwner, m.Owner).w
 
 // selecting returns the tags of what a request selects, and the filter that Nova and Octavia take for them.
 func selecting(req provider.ListRequest) (tags, url.Values) {
-	wanted, filter := tags{}.with(tagGroup, req.NodeGroup), url.Values{}
+	wanted := tags{}.with(tagGroup, req.NodeGroup)
+	filter := url.Values{}
 	if !req.IncludeUnowned {
 		wanted = wanted.with(tagOwner, req.Owner)
 	}

@@ -208,7 +208,9 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 		next.secretParts = s.pack(properties, propUserData, r.UserData)
 	}
 
-	method, target, body := http.MethodPatch, route("images", r.ID), any(nil)
+	method := http.MethodPatch
+	target := route("images", r.ID)
+	body := any(nil)
 	if r.ID == "" {
 		method, target, body = http.MethodPost, "images", newRecordImage(r, properties)
 	} else {

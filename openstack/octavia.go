@@ -271,9 +271,11 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 		},
 		Status: provider.LoadBalancerStatus{ID: b.ID, State: provider.StateRunning},
 	}
-	spec, status := &lb.Spec, &lb.Status
+	spec := &lb.Spec
+	status := &lb.Status
 	if lb.Owner == "" {
-		spec.Network, spec.Subnet = b.NetworkID, b.SubnetID
+		spec.Network = b.NetworkID
+		spec.Subnet = b.SubnetID
 	}
 	if b.VIP.Is6() {
 		spec.IPFamily = provider.IPv6
@@ -285,7 +287,8 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 	case spec.Internal || b.VIP.Is6():
 		status.Address = b.VIP
 	case g.floating != nil:
-		if status.Address = g.floating.Address; !g.floating.heldBy(b.holder()) {
+		status.Address = g.floating.Address
+		if !g.floating.heldBy(b.holder()) {
 			spec.Address = status.Address.String()
 		}
 	}
@@ -328,7 +331,8 @@ func (b *balancer) backends(g *graph) *provider.Backends {
 	populated := false
 	for _, p := range g.pools {
 		for _, m := range p.members {
-			if populated = true; m.Status != pendingDelete {
+			populated = true
+			if m.Status != pendingDelete {
 				backends.Instances = append(backends.Instances, m.Tags.values(tagInstance)...)
 			}
 		}
@@ -365,7 +369,8 @@ func describeListener(lb *provider.LoadBalancer, l *listener, p *pool) {
 			status.Backends = append(status.Backends, provider.BackendStatus{ID: m.ID, Name: m.Name, Address: m.Address, Port: m.Port})
 		}
 	}
-	lb.Spec.Listeners, lb.Status.Listeners = append(lb.Spec.Listeners, spec), append(lb.Status.Listeners, status)
+	lb.Spec.Listeners = append(lb.Spec.Listeners, spec)
+	lb.Status.Listeners = append(lb.Status.Listeners, status)
 }
 
 // protocol is the nearest portable one. An adopted pool may have a PING or TLS-HELLO monitor.

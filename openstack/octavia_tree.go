@@ -47,7 +47,7 @@ func (t *tree) pools() map[string]*treePool {
 			return nil
 		}
 		p := &l.Pools[0]
-		if p.Status != active || p.Monitor.ID != "" && p.Monitor.Status != active ||
+		if p.Status != active || (p.Monitor.ID != "" && p.Monitor.Status != active) ||
 			slices.ContainsFunc(p.Members, func(m member) bool { return m.Status != active }) {
 			return nil
 		}
@@ -65,7 +65,8 @@ func (g *graph) confirmedBy(t *tree) *graph {
 	}
 	confirmed := g.clone()
 	for _, l := range g.listeners {
-		shown, p := pools[l.ID], confirmed.pool(l.PoolID)
+		shown := pools[l.ID]
+		p := confirmed.pool(l.PoolID)
 		if shown == nil || p == nil || shown.ID != p.ID || shown.Monitor.ID != p.MonitorID ||
 			!slices.EqualFunc(shown.Members, p.members, func(a, b member) bool { return compareMembers(a, b) == 0 }) {
 			return nil
@@ -109,7 +110,8 @@ func (s *session) sketch(ctx context.Context, b *balancer, shown map[string]*tre
 			p.members[i].Weight, p.members[i].Enabled, p.members[i].CheckPort = 1, true, p.ports(0).check
 		}
 		l := listener{PoolID: p.ID}
-		l.ID, l.Name = id, p.Name
+		l.ID = id
+		l.Name = p.Name
 		g.listeners = append(g.listeners, l)
 	}
 	slices.SortFunc(g.listeners, compareListeners)

@@ -26,7 +26,8 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 			return nil, err
 		}
 	}
-	eldest, awaiting := map[string]string{}, map[holder]bool{}
+	eldest := map[string]string{}
+	awaiting := map[holder]bool{}
 	for _, b := range balancers {
 		if eldest[b.Name] == "" {
 			eldest[b.Name], awaiting[b.holder()] = b.ID, b.Tags.value(tagInternal) == ""

@@ -118,7 +118,8 @@ func pick[T nameable](field, what, ref string, items []T) (found T, err error) {
 			found, ids = item, append(ids, item.identity())
 		}
 	}
-	switch slices.Sort(ids); len(ids) {
+	slices.Sort(ids)
+	switch len(ids) {
 	case 0:
 		return found, provider.Invalid(field, "there is no %s %q", what, ref)
 	case 1:
@@ -202,7 +203,8 @@ func (r *resolver) securityGroups(ctx context.Context, refs []string) (ids, name
 			return nil, nil, err
 		}
 		if !slices.Contains(ids, group.ID) {
-			ids, names = append(ids, group.ID), append(names, group.Name)
+			ids = append(ids, group.ID)
+			names = append(names, group.Name)
 		}
 	}
 	return ids, names, nil
@@ -246,9 +248,11 @@ func (r *resolver) network(ctx context.Context, field, ref string) (network, err
 
 // soleNetwork returns the only internal network, or the only or default external one.
 func (r *resolver) soleNetwork(ctx context.Context, field string, external bool) (network, error) {
-	what, filter := "internal", url.Values{"router:external": {"false"}}
+	what := "internal"
+	filter := url.Values{"router:external": {"false"}}
 	if external {
-		what, filter = "external", url.Values{"router:external": {"true"}}
+		what = "external"
+		filter = url.Values{"router:external": {"true"}}
 	}
 	return r.networks.get(ctx, what, func(ctx context.Context) (network, error) {
 		all, err := list(ctx, r.neutron, "networks", "networks", filter, func(n *network) bool { return n.External == external })
@@ -260,7 +264,7 @@ func (r *resolver) soleNetwork(ctx context.Context, field string, external bool)
 		}
 		var names []string
 		for _, n := range all {
-			if len(all) == 1 || external && n.IsDefault {
+			if len(all) == 1 || (external && n.IsDefault) {
 				return n, nil
 			}
 			names = append(names, n.Name)

@@ -61,7 +61,7 @@ const lingers = time.Minute
 
 // gone reports that the server has been deleted, though Nova shows it.
 func (s *server) gone() bool {
-	return s.Status == "SOFT_DELETED" || s.Status == "DELETED" && time.Since(s.Updated.Time) > lingers
+	return s.Status == "SOFT_DELETED" || (s.Status == "DELETED" && time.Since(s.Updated.Time) > lingers)
 }
 
 // wakeAction returns the action that takes a server from a status in which it does not run.
@@ -234,7 +234,8 @@ func (s *server) describe(n notes) provider.Instance {
 	}
 	if in.Status.State == provider.StateFailed {
 		in.Status.Error = classifyFault(cmp.Or(s.Fault, &fault{}).Message)
-		in.Status.NeverRan, in.Status.FailedAt = string(s.LaunchedAt) == "null", s.Updated.Time
+		in.Status.NeverRan = string(s.LaunchedAt) == "null"
+		in.Status.FailedAt = s.Updated.Time
 	}
 	return in
 }

@@ -146,7 +146,8 @@ func list[T listable](ctx context.Context, s service, collection, key string, fi
 
 // eachPage takes a next-page link only as a sign that there is more, and asks for that with the first page's filter.
 func eachPage[T listable](ctx context.Context, s service, collection, key string, filter url.Values, use func([]T) error) error {
-	query, markers := url.Values{}, map[string]bool{}
+	query := url.Values{}
+	markers := map[string]bool{}
 	maps.Copy(query, filter)
 	for {
 		var (
@@ -158,7 +159,7 @@ func eachPage[T listable](ctx context.Context, s service, collection, key string
 			return err
 		})
 		// A marker that was deleted meanwhile gets 400 or 404, and no 404 says that a list is empty.
-		if e := provider.AsError(err); e != nil && (e.Code == provider.ErrNotFound || e.Code == provider.ErrInvalid && len(markers) > 0) {
+		if e := provider.AsError(err); e != nil && (e.Code == provider.ErrNotFound || (e.Code == provider.ErrInvalid && len(markers) > 0)) {
 			e.Code = provider.ErrUnavailable
 			return e
 		}
@@ -201,7 +202,8 @@ func decodeReply[T any](r io.Reader, key string, into *T) (more bool, err error)
 		case key:
 			var value *T
 			if err = dec.Decode(&value); value != nil {
-				*into, found = *value, true
+				*into = *value
+				found = true
 			}
 		case key + "_links":
 			var links []link

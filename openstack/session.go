@@ -159,7 +159,8 @@ func (s *session) locateServices(client *gophercloud.ProviderClient, catalog *to
 		case endpoint == "":
 			return provider.Errorf(provider.ErrUnsupported, "the catalog has no %s endpoint for the compute service", opts.Availability)
 		}
-		s.region, s.nova.client.Microversion = opts.Region, baseMicroversion
+		s.region = opts.Region
+		s.nova.client.Microversion = baseMicroversion
 		s.nova.client.Endpoint = legacyCompute.ReplaceAllString(s.nova.client.Endpoint, "${1}/v2.1${2}")
 	}
 	return nil
@@ -168,7 +169,7 @@ func (s *session) locateServices(client *gophercloud.ProviderClient, catalog *to
 func endpointsByRegion(catalog *tokens.ServiceCatalog, opts gophercloud.EndpointOpts) map[string]string {
 	found := map[string]string{}
 	for _, entry := range catalog.Entries {
-		if entry.Type != opts.Type || opts.Name != "" && entry.Name != opts.Name {
+		if entry.Type != opts.Type || (opts.Name != "" && entry.Name != opts.Name) {
 			continue
 		}
 		for _, e := range entry.Endpoints {
@@ -193,7 +194,8 @@ var versioned = regexp.MustCompile(`://[^/]+(/.*)?/v2(\.\d+)?(/[^/]+)?/$`)
 var legacyCompute = regexp.MustCompile(`(://[^/]+(?:/.*)?)/v2(/(?:[^/v][^/]*/)?)$`)
 
 func withVersion(endpoint, version string) string {
-	if endpoint = gophercloud.NormalizeURL(endpoint); versioned.MatchString(endpoint) {
+	endpoint = gophercloud.NormalizeURL(endpoint)
+	if versioned.MatchString(endpoint) {
 		return endpoint
 	}
 	return endpoint + version + "/"

@@ -84,8 +84,10 @@ func (in *Template) DeepCopy() *Template { return deepCopy(in) }
 // DeepCopyInto makes out such a copy.
 func (in *Template) DeepCopyInto(out *Template) {
 	*out = *in
-	out.Labels, out.NodeLabels = maps.Clone(in.Labels), maps.Clone(in.NodeLabels)
-	out.Accelerators, out.Taints = slices.Clone(in.Accelerators), slices.Clone(in.Taints)
+	out.Labels = maps.Clone(in.Labels)
+	out.NodeLabels = maps.Clone(in.NodeLabels)
+	out.Accelerators = slices.Clone(in.Accelerators)
+	out.Taints = slices.Clone(in.Taints)
 	out.Reservation, out.Placement = clonePointer(in.Reservation), clonePointer(in.Placement)
 	out.AdditionalNetworks = slices.Clone(in.AdditionalNetworks)
 }
@@ -117,7 +119,8 @@ func (in *Backends) DeepCopy() *Backends { return deepCopy(in) }
 // DeepCopyInto makes out such a copy.
 func (in *Backends) DeepCopyInto(out *Backends) {
 	*out = *in
-	out.NodeGroups, out.Instances = slices.Clone(in.NodeGroups), slices.Clone(in.Instances)
+	out.NodeGroups = slices.Clone(in.NodeGroups)
+	out.Instances = slices.Clone(in.Instances)
 }
 
 // DeepCopy returns a copy that shares nothing with in.

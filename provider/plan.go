@@ -50,7 +50,8 @@ type Plan[R any] struct {
 // Diff lists the fields in which two specs differ, in order of their paths.
 // User data and the values in extensions are redacted.
 func Diff[S NodeGroupSpec | InstanceSpec | LoadBalancerSpec](from, to S) []FieldChange {
-	before, after := flatten(from), flatten(to)
+	before := flatten(from)
+	after := flatten(to)
 	paths := maps.Clone(before)
 	maps.Copy(paths, after)
 	var changes []FieldChange

@@ -13,7 +13,8 @@ import (
 
 // canonicalLoadBalancer checks a spec, and returns a copy in the form that drivers are promised.
 func (c *Client) canonicalLoadBalancer(spec LoadBalancerSpec) (LoadBalancerSpec, error) {
-	s, v := spec.DeepCopy(), c.validator(KindLoadBalancer)
+	s := spec.DeepCopy()
+	v := c.validator(KindLoadBalancer)
 	v.name(s.Name)
 	v.uses(FieldDescription, s.Description != "")
 	v.text(string(FieldDescription), s.Description, TextRule{})
@@ -61,8 +62,10 @@ func (v *validator) listeners(listeners []Listener) {
 	}
 	taken := map[Listener]bool{}
 	for i := range listeners {
-		l, field := &listeners[i], fmt.Sprintf("listeners[%d]", i)
-		l.Protocol, l.BackendPort = cmp.Or(l.Protocol, TCP), cmp.Or(l.BackendPort, l.Port)
+		l := &listeners[i]
+		field := fmt.Sprintf("listeners[%d]", i)
+		l.Protocol = cmp.Or(l.Protocol, TCP)
+		l.BackendPort = cmp.Or(l.BackendPort, l.Port)
 		oneOf(v, field+".protocol", &l.Protocol, TCP, UDP)
 		v.port(field+".port", l.Port)
 		v.port(field+".backendPort", l.BackendPort)
@@ -96,7 +99,8 @@ func (v *validator) healthCheck(field string, l *Listener) {
 	if h.Path != "" {
 		h.Protocol = cmp.Or(h.Protocol, HTTP)
 	}
-	h.Protocol, h.Port = cmp.Or(h.Protocol, l.Protocol), cmp.Or(h.Port, l.BackendPort)
+	h.Protocol = cmp.Or(h.Protocol, l.Protocol)
+	h.Port = cmp.Or(h.Port, l.BackendPort)
 	oneOf(v, field+".protocol", &h.Protocol, TCP, UDP, HTTP, HTTPS)
 	if allowed := v.client.capabilities.HealthChecks; !slices.Contains(allowed, h.Protocol) {
 		v.unsupported(field+".protocol", "has no %s health checks, only %v", h.Protocol, allowed)

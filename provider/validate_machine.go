@@ -199,7 +199,8 @@ func (v *validator) node(t *Template) {
 	}
 	v.uses(FieldTaints, len(t.Taints) > 0)
 	for i := range t.Taints {
-		taint, field := &t.Taints[i], fmt.Sprintf("%s[%d]", FieldTaints, i)
+		taint := &t.Taints[i]
+		field := fmt.Sprintf("%s[%d]", FieldTaints, i)
 		v.required(field+".key", taint.Key, nodeLabelKey)
 		v.text(field+".value", taint.Value, nodeLabelValue)
 		v.check(taint.Effect != "", field+".effect", "is required")

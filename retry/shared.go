@@ -84,7 +84,7 @@ func (s *Shared[K, V]) Get(ctx context.Context, key K, read func(context.Context
 				return zero, ctx.Err()
 			}
 		}
-		if mine || !f.abandoned && f.freshFor(asked, r.after) {
+		if mine || (!f.abandoned && f.freshFor(asked, r.after)) {
 			if f.err == nil {
 				r.reads.Store(id, f)
 			}

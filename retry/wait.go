@@ -25,9 +25,11 @@ func (s Schedule) withDefaults() Schedule {
 // together and can share a read through [Shared].
 func (s Schedule) Delay(origin, start time.Time) time.Duration {
 	s = s.withDefaults()
-	interval, grid := max(time.Since(start)/5, s.Min), s.Min
+	interval := max(time.Since(start)/5, s.Min)
+	grid := s.Min
 	if interval >= s.Max {
-		interval, grid = s.Max, s.Max
+		interval = s.Max
+		grid = s.Max
 	}
 	delay := interval - (time.Since(origin)+interval)%grid
 	if delay < s.Min/10 {
@@ -75,7 +77,8 @@ func Wait[T any](ctx context.Context, p Policy, poll func(context.Context) (Stat
 			return zero, err
 		default:
 			var again bool
-			if delay, again = streak.Fail(p.Read, err); !again {
+			delay, again = streak.Fail(p.Read, err)
+			if !again {
 				return zero, err
 			}
 			last = err

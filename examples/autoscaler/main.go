@@ -72,13 +72,15 @@ func newClient(ctx context.Context, s *settings, logger *slog.Logger) (*provider
 			return nil, fmt.Errorf("--node-hooks: %w", err)
 		}
 		// A roll asks about every member, which the default of 5 a second would draw out.
-		config.QPS, config.Burst = 50, 100
+		config.QPS = 50
+		config.Burst = 100
 		clientset, err := kubernetes.NewForConfig(config)
 		if err != nil {
 			return nil, fmt.Errorf("--node-hooks: %w", err)
 		}
 		hooks := nodehooks.New(clientset, nodehooks.Config{})
-		options.Ready, options.BeforeRemove = hooks.Ready, hooks.BeforeRemove
+		options.Ready = hooks.Ready
+		options.BeforeRemove = hooks.BeforeRemove
 	}
 	cloud, err := s.cloud.Open(ctx)
 	if err != nil {

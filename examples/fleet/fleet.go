@@ -72,7 +72,8 @@ func (f *fleet) read(ctx context.Context) error {
 	}()
 	select {
 	case r := <-done:
-		if f.manifest = r.manifest; r.err != nil {
+		f.manifest = r.manifest
+		if r.err != nil {
 			return badInput{r.err}
 		}
 		return nil

@@ -121,7 +121,7 @@ func (f *fleet) explain(err error) []string {
 // oneLine keeps text from a file or a cloud from breaking the layout or steering the terminal.
 func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
-		if r < ' ' || r >= 0x7f && r < 0xa0 {
+		if r < ' ' || (r >= 0x7f && r < 0xa0) {
 			return ' '
 		}
 		return r

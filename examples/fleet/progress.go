@@ -84,7 +84,7 @@ func (p *progress) note(format string, args ...any) {
 }
 
 func (p *progress) event(e provider.Event) {
-	if e.Kind == provider.EventSucceeded && !e.Changed || e.Kind == provider.EventAlreadyGone {
+	if (e.Kind == provider.EventSucceeded && !e.Changed) || e.Kind == provider.EventAlreadyGone {
 		return
 	}
 	if p.size == nil {
@@ -111,14 +111,17 @@ func (p *progress) track(e provider.Event) string {
 		// A read that is retried has no later event to end its line.
 		return "… " + e.String()
 	case i < 0:
-		i, p.active = len(p.active), append(p.active, &activity{ref: e.Resource, began: time.Now()})
+		i = len(p.active)
+		p.active = append(p.active, &activity{ref: e.Resource, began: time.Now()})
 	}
 	a := p.active[i]
-	if a.message = e.Message; e.Kind == provider.EventRetrying {
+	a.message = e.Message
+	if e.Kind == provider.EventRetrying {
 		a.message = "retrying: " + e.Message
 	}
 	if e.Total > 0 {
-		a.done, a.total = min(max(e.Done, 0), e.Total), e.Total
+		a.done = min(max(e.Done, 0), e.Total)
+		a.total = e.Total
 	}
 	return ""
 }
@@ -165,7 +168,8 @@ func (p *progress) lines() []string {
 			line = fmt.Sprintf("%c and %d more", frame, len(p.active)-i)
 		}
 		runes := []rune(line)
-		if lines = append(lines, string(runes[:min(len(runes), columns-1)])); last {
+		lines = append(lines, string(runes[:min(len(runes), columns-1)]))
+		if last {
 			break
 		}
 	}

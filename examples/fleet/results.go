@@ -71,7 +71,8 @@ func (p planResult) text(w io.Writer) {
 
 // writeField shows a difference. A list of mappings, such as the listeners, gets a line for each item that comes or goes.
 func writeField(w io.Writer, field provider.FieldChange, creating bool) {
-	from, to := items(field.From), items(field.To)
+	from := items(field.From)
+	to := items(field.To)
 	switch {
 	case from != nil || to != nil:
 		indent(w, field.Field+":")

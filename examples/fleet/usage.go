@@ -93,7 +93,8 @@ func bindRemove(s *settings, operands []string) error {
 	if len(operands) < 2 {
 		return errors.New("remove needs a group and its members: fleet remove GROUP MEMBER... -f FILE")
 	}
-	s.group, s.members = operands[0], operands[1:]
+	s.group = operands[0]
+	s.members = operands[1:]
 	return nil
 }
 
@@ -130,9 +131,11 @@ func (f *fleet) parse(args []string) (*command, error) {
 	if err := leading.Parse(args); err != nil {
 		return nil, err
 	}
-	before, rest := args[:len(args)-leading.NArg()], leading.Args()
+	before := args[:len(args)-leading.NArg()]
+	rest := leading.Args()
 	if len(rest) > 0 && rest[0] == "help" {
-		*help, rest = true, rest[1:]
+		*help = true
+		rest = rest[1:]
 	}
 	if len(rest) == 0 && *help {
 		printHelp(f.stdout, flagsOf)
@@ -175,7 +178,8 @@ func (f *fleet) parse(args []string) (*command, error) {
 	case f.timeout < 0 || f.grace < 0:
 		return nil, errors.New("a duration must not be negative")
 	}
-	f.file, f.json = files[0], output == "json"
+	f.file = files[0]
+	f.json = output == "json"
 	f.cloud, err = cloudurl.Parse(cloud)
 	return &cmd, err
 }

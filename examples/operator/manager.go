@@ -90,7 +90,8 @@ func newClient(config *rest.Config, cloud provider.Provider, s settings) (*provi
 			return nil, err
 		}
 		hooks := nodehooks.New(clientset, nodehooks.Config{})
-		options.Ready, options.BeforeRemove = hooks.Ready, hooks.BeforeRemove
+		options.Ready = hooks.Ready
+		options.BeforeRemove = hooks.BeforeRemove
 	}
 	return provider.NewClient(cloud, options)
 }

@@ -17,7 +17,9 @@ func (n nodeGroups) ensure(ctx context.Context, group *v1alpha1.NodeGroup) error
 		return err
 	}
 	status := &group.Status
-	status.Size, status.Running, status.Outdated = observed.Status.TargetSize, 0, 0
+	status.Size = observed.Status.TargetSize
+	status.Running = 0
+	status.Outdated = 0
 	for _, member := range observed.Status.Members {
 		if member.State == provider.StateRunning && !member.Leaving {
 			status.Running++

@@ -61,7 +61,9 @@ func (c *Cloud) createServer(s server) (id string, err error) {
 	if c.noQuota {
 		return "", errQuota
 	}
-	s.id, s.status, s.created = c.newID(), "on", time.Now()
+	s.id = c.newID()
+	s.status = "on"
+	s.created = time.Now()
 	s.ip = netip.AddrFrom4([4]byte{10, byte(c.serial >> 16), byte(c.serial >> 8), byte(c.serial)})
 	if s.size == "huge" {
 		s.status = "no-room"

@@ -76,7 +76,8 @@ func (d instances) find(ctx context.Context, match func(server) bool) ([]provide
 
 // observe reads a server into the portable type.
 func observe(s server) provider.Instance {
-	all, fromSpec := map[string]string{}, map[string]string{}
+	all := map[string]string{}
+	fromSpec := map[string]string{}
 	for key, value := range s.tags {
 		if !strings.HasPrefix(key, "muster") {
 			all[key] = value
@@ -177,7 +178,8 @@ func (d instances) create(goal provider.InstanceGoal) provider.Step {
 
 // change compares a server with its spec. Only labels can change in place.
 func (d instances) change(goal provider.InstanceGoal) provider.Step {
-	have, want := goal.Current.Spec, *goal.Spec
+	have := goal.Current.Spec
+	want := *goal.Spec
 	want.Zone = cmp.Or(want.Zone, have.Zone) // An unset field is not drift.
 	want.Template.UserData = ""              // The cloud does not give it back.
 	changes := provider.Diff(have, want)

@@ -124,7 +124,8 @@ func machinesFor(accelerator, topology string, perHost int) (_ provider.Template
 		n, _ := strconv.Atoi(side) // The pattern admits only short numbers.
 		chips *= n
 	}
-	if hosts = chips / perHost; chips%perHost != 0 || hosts > 1 && perHost != sliceHostChips {
+	hosts = chips / perHost
+	if chips%perHost != 0 || (hosts > 1 && perHost != sliceHostChips) {
 		return provider.Template{}, 0, fmt.Errorf("%s: %s cannot be made of hosts with %d chips", topologySelector, topology, perHost)
 	}
 	t := provider.Template{MachineType: fmt.Sprintf("%s-%dt", f.machines, perHost)}

@@ -57,7 +57,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		// A cache that is behind must not cost a Job its slice.
 		err = r.server.Get(ctx, req.NamespacedName, job)
 	}
-	if apierrors.IsNotFound(err) || err == nil && over(job) {
+	if apierrors.IsNotFound(err) || (err == nil && over(job)) {
 		r.memory.Delete(req.NamespacedName)
 		return requeue(r.pools.Delete(ctx, poolName(req.NamespacedName), provider.NoWait(), r.report(job)))
 	} else if err != nil {
@@ -99,7 +99,8 @@ func (r *reconciler) provide(ctx context.Context, job *batchv1.Job, p *progress)
 		return ctrl.Result{}, nil
 	}
 
-	shape, zone := spec.Template.NodeLabels[shapeLabel], first.Spec.NodeSelector[corev1.LabelTopologyZone]
+	shape := spec.Template.NodeLabels[shapeLabel]
+	zone := first.Spec.NodeSelector[corev1.LabelTopologyZone]
 	if p.shape != shape || p.zone != zone {
 		p.found = nil
 		pool, err := r.pools.Get(ctx, spec.Name, provider.NoWait())
@@ -119,11 +120,13 @@ func (r *reconciler) provide(ctx context.Context, job *batchv1.Job, p *progress)
 		case pool.Status.State != provider.StateDeleting:
 			p.found = &pool.Spec
 		}
-		p.shape, p.zone = shape, zone
+		p.shape = shape
+		p.zone = zone
 	}
 	if p.found != nil {
 		// The flags may have changed since it was made.
-		spec.Zones, spec.Extensions = p.found.Zones, p.found.Extensions
+		spec.Zones = p.found.Zones
+		spec.Extensions = p.found.Extensions
 	}
 
 	pool, err := r.pools.Ensure(ctx, spec, provider.NoWait(), r.report(job))
@@ -158,7 +161,7 @@ func requeue(err error) (ctrl.Result, error) {
 
 // over reports that a Job will start no more pods, at least until it is resumed.
 func over(job *batchv1.Job) bool {
-	return job.DeletionTimestamp != nil || job.Spec.Suspend != nil && *job.Spec.Suspend ||
+	return job.DeletionTimestamp != nil || (job.Spec.Suspend != nil && *job.Spec.Suspend) ||
 		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
 		})
@@ -170,7 +173,8 @@ func pendingFor(pods []corev1.Pod) (wait time.Duration, pending bool) {
 		if pod.Status.Phase != corev1.PodPending || pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 {
 			continue
 		}
-		wait, pending = time.Until(pod.CreationTimestamp.Add(schedulerGrace)), true
+		wait = time.Until(pod.CreationTimestamp.Add(schedulerGrace))
+		pending = true
 		if wait <= 0 || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 		}) {
@@ -192,7 +196,7 @@ var reasons = map[provider.EventKind]string{
 func (r *reconciler) report(job *batchv1.Job) provider.CallOption {
 	return provider.OnEvent(func(e provider.Event) {
 		switch reason := reasons[e.Kind]; {
-		case reason == "" || e.Kind == provider.EventSucceeded && !e.Changed:
+		case reason == "" || (e.Kind == provider.EventSucceeded && !e.Changed):
 		case e.Err != nil:
 			r.record(job, corev1.EventTypeWarning, reason, e.Method, e.Err.Error())
 		default:

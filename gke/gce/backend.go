@@ -165,7 +165,8 @@ func (v *balancerView) newBackendReader(ctx context.Context, goal provider.LoadB
 				return nil, err
 			}
 			if t != nil && t.Properties != nil && len(t.Properties.NetworkInterfaces) > 0 {
-				r.templates[g.Spec.Name], v.groupTemplates[g.Spec.Name] = t.Properties, t.Properties
+				r.templates[g.Spec.Name] = t.Properties
+				v.groupTemplates[g.Spec.Name] = t.Properties
 				break
 			}
 		}
@@ -287,7 +288,8 @@ func (r *backendReader) plan(ctx context.Context, network gcp.Resource, endpoint
 		if machine == nil {
 			continue
 		}
-		if tags = append(tags, tagsOf(machine.Tags)); endpointGroups {
+		tags = append(tags, tagsOf(machine.Tags))
+		if endpointGroups {
 			if err := r.addEndpoint(p, t, machine, network); err != nil {
 				return nil, err
 			}

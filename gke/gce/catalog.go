@@ -188,7 +188,8 @@ func (p *Provider) findNetwork(ctx context.Context, prefix, text string) (*compu
 // findSubnet resolves a network and a subnet, either of which may be empty. A
 // network alone stands for its one subnet in the region.
 func (p *Provider) findSubnet(ctx context.Context, prefix, network, subnet string) (*compute.Subnetwork, error) {
-	field, like := prefix+"subnet", p.regional("subnetworks", "")
+	field := prefix + "subnet"
+	like := p.regional("subnetworks", "")
 	var parent gcp.Resource
 	if network != "" {
 		var err error

@@ -78,9 +78,11 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 	if v.onSharedNetwork(f) {
 		return nil
 	}
-	bits, everyone := 32, "0.0.0.0/0"
+	bits := 32
+	everyone := "0.0.0.0/0"
 	if f.ipv6 {
-		bits, everyone = 96, "::/0"
+		bits = 96
+		everyone = "::/0"
 	}
 	rule := func(infix string, sources []string, ports []port) *compute.Firewall {
 		note := partNote{mark: m, Region: v.region, Default: len(sources) == 0}
@@ -107,7 +109,8 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 	var served, probed []port
 	for _, l := range lanes {
 		if len(l.ports) > 0 {
-			served, probed = append(served, l.ports...), append(probed, port{provider.TCP, l.check.Port})
+			served = append(served, l.ports...)
+			probed = append(probed, port{provider.TCP, l.check.Port})
 		}
 	}
 	return []*compute.Firewall{rule(clientsInfix, sourceRanges, served), rule(probesInfix, probeRanges(f), probed)}
@@ -136,7 +139,9 @@ func (v *balancerView) firewallWrites(wanted []*compute.Firewall) (writes []prov
 		case have == nil:
 			writes = append(writes, gcp.Write(v.api, "create "+what, v.api.Firewalls.Insert(v.project, want)))
 		case effect(have) != effect(want):
-			want.Priority, want.LogConfig, want.ForceSendFields = have.Priority, have.LogConfig, []string{"Priority"}
+			want.Priority = have.Priority
+			want.LogConfig = have.LogConfig
+			want.ForceSendFields = []string{"Priority"}
 			writes = append(writes, gcp.Write(v.api, "update "+what, v.api.Firewalls.Update(v.project, want.Name, want)))
 		}
 	}
@@ -169,7 +174,8 @@ func (v *balancerView) targetTags(backends [][]string) []string {
 			return cmp.Or(rank(strings.HasPrefix(a, tagPrefix))-rank(strings.HasPrefix(b, tagPrefix)), len(a)-len(b))
 		}))
 	}
-	switch tags = sortedSet(tags); {
+	tags = sortedSet(tags)
+	switch {
 	case len(tags) == 0:
 		return []string{v.stem}
 	case len(tags) > maxTargetTags:

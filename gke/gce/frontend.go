@@ -39,20 +39,22 @@ func (f frontend) fits(scheme, address, subnet string) bool {
 	ip := gcp.IP(address)
 	// An address that is still being reserved has no value yet.
 	return cmp.Or(scheme, schemeExternal) == f.scheme && (!f.inSubnet() || gcp.Linked(subnet) == f.subnet) &&
-		(!ip.IsValid() || ip.Is6() == f.ipv6 && (!f.asked.IsValid() || ip == f.asked))
+		(!ip.IsValid() || (ip.Is6() == f.ipv6 && (!f.asked.IsValid() || ip == f.asked)))
 }
 
 // resolveFrontend settles what a spec leaves open by what the load balancer has now.
 func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadBalancerSpec, backendNetwork func() (string, error)) (frontend, error) {
 	r := v.record
-	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6 || spec.IPFamily == "" && spec.Address == "" && r.IPv6, asked: gcp.IP(spec.Address)}
+	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6 || (spec.IPFamily == "" && spec.Address == "" && r.IPv6), asked: gcp.IP(spec.Address)}
 	if spec.Internal {
 		f.scheme = schemeInternal
 	}
-	network, subnet := v.shorten(spec.Network), v.shorten(spec.Subnet)
+	network := v.shorten(spec.Network)
+	subnet := v.shorten(spec.Subnet)
 	stays := r.Network != "" && (network == "" || network == r.Network) && (subnet == "" || subnet == r.Subnet || subnet == gcp.LastSegment(r.Subnet))
 	if stays {
-		network, subnet = r.Network, r.Subnet
+		network = r.Network
+		subnet = r.Subnet
 	}
 	if v.main != nil && v.main.LoadBalancingScheme == f.scheme && r.IPv6 == f.ipv6 && (stays || !f.inSubnet()) {
 		f.asked = cmp.Or(f.asked, gcp.IP(r.Address))
@@ -164,7 +166,8 @@ func (v *balancerView) reserve(m mark, f frontend) provider.Write {
 		body.Purpose = sharedPurpose
 	}
 	if f.ipv6 {
-		if body.IpVersion = "IPV6"; f.scheme == schemeExternal {
+		body.IpVersion = "IPV6"
+		if f.scheme == schemeExternal {
 			body.Ipv6EndpointType = "NETLB"
 		}
 	}
@@ -177,7 +180,7 @@ func (v *balancerView) misfits(f frontend) parts {
 		rules:     keep(v.rules, func(r *compute.ForwardingRule) bool { return !f.fits(r.LoadBalancingScheme, r.IPAddress, r.Subnetwork) }),
 		addresses: keep(v.addresses, func(a *compute.Address) bool { return !f.fits(a.AddressType, a.Address, a.Subnetwork) }),
 		services: keep(v.services, func(s *compute.BackendService) bool {
-			return s.LoadBalancingScheme != f.scheme || s.Network != "" && gcp.Linked(s.Network) != f.network
+			return s.LoadBalancingScheme != f.scheme || (s.Network != "" && gcp.Linked(s.Network) != f.network)
 		}),
 	}
 }

@@ -152,7 +152,8 @@ func (d instances) scan(ctx context.Context, filter string, visit func(*compute.
 }
 
 func (d instances) observe(machine *compute.Instance) provider.Instance {
-	zone, template := gcp.LastSegment(machine.Zone), d.templateOf(machine)
+	zone := gcp.LastSegment(machine.Zone)
+	template := d.templateOf(machine)
 	// Metadata, like user data, may hold secrets, and lists do not read it.
 	extension := extensionOf(machine)
 	extension.Metadata = nil
@@ -239,8 +240,10 @@ func settle(current *provider.Instance) provider.Step {
 }
 
 func (d instances) power(ctx context.Context, current *provider.Instance, want provider.State) (provider.Step, error) {
-	state, zone, id := current.Status.State, current.Status.Zone, current.Status.ID
-	if state == want || state != provider.StateRunning && state != provider.StateStopped {
+	state := current.Status.State
+	zone := current.Status.Zone
+	id := current.Status.ID
+	if state == want || (state != provider.StateRunning && state != provider.StateStopped) {
 		step := settle(current)
 		step.Accepted = state == want || (state == provider.StatePending) == (want == provider.StateRunning)
 		return step, nil

@@ -41,7 +41,8 @@ func (d instances) create(ctx context.Context, goal provider.InstanceGoal) (prov
 
 	// A creation that fails leaves no instance, so a new process learns of it
 	// only from the operation. The request ID begins with a digest of the spec.
-	r, attempt := d.zonal(zone, ofInstances, spec.Name), digest(8, goal.Owner, roster.TemplateHash(spec.Template, spec.Extensions))
+	r := d.zonal(zone, ofInstances, spec.Name)
+	attempt := digest(8, goal.Owner, roster.TemplateHash(spec.Template, spec.Extensions))
 	ops, err := d.api.Operations(ctx, r, gcp.Matching("targetLink", ".*/instances/"+r.Name))
 	if err != nil {
 		return provider.Step{}, err
@@ -75,7 +76,7 @@ func recentFailure(ops []*compute.Operation, now time.Time) error {
 	slices.SortFunc(ops, func(a, b *compute.Operation) int { return gcp.Time(b.EndTime).Compare(gcp.Time(a.EndTime)) })
 	var hold time.Duration
 	for _, op := range ops {
-		if e := provider.AsError(gcp.Outcome(op)); e == nil || e.Code != provider.ErrQuotaExceeded && e.Code != provider.ErrOutOfCapacity {
+		if e := provider.AsError(gcp.Outcome(op)); e == nil || (e.Code != provider.ErrQuotaExceeded && e.Code != provider.ErrOutOfCapacity) {
 			break
 		}
 		hold = min(max(2*hold, firstHold), longestHold)
@@ -88,7 +89,8 @@ func recentFailure(ops []*compute.Operation, now time.Time) error {
 
 // update changes labels, tags and metadata in place. Any other difference needs a new machine.
 func (d instances) update(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	spec, current := goal.Spec, goal.Current
+	spec := goal.Spec
+	current := goal.Current
 	b, err := newBlueprint(spec.Template, spec.Extensions, goal.Marks)
 	if err != nil {
 		return provider.Step{}, err
@@ -127,7 +129,8 @@ func (d instances) update(ctx context.Context, goal provider.InstanceGoal) (prov
 		return step, err
 	}
 	// A machine takes no write while it is being built.
-	if step.Accepted = false; step.Waiting == "" {
+	step.Accepted = false
+	if step.Waiting == "" {
 		step.Writes = firstStage(writes[:1])
 	}
 	return step, nil
@@ -167,7 +170,7 @@ func (d instances) changeInPlace(machine *compute.Instance, b blueprint) ([]prov
 func (d instances) readDisk(ctx context.Context, machine *compute.Instance, have *provider.Template, spec provider.Template) error {
 	otherImage := spec.Image != "" && spec.Image != have.Image
 	boot := bootDisk(machine.Disks)
-	if boot == nil || !otherImage && (spec.DiskType == "" || have.DiskType != "") {
+	if boot == nil || (!otherImage && (spec.DiskType == "" || have.DiskType != "")) {
 		return nil
 	}
 	disk, err := gcp.Read(ctx, d.api.Disks.Get(d.project, gcp.LastSegment(machine.Zone), gcp.LastSegment(boot.Source)))
@@ -182,7 +185,8 @@ func (d instances) readDisk(ctx context.Context, machine *compute.Instance, have
 	if err != nil {
 		return err
 	}
-	source, target := gcp.Linked(disk.SourceImage), gcp.Linked(wanted.SelfLink)
+	source := gcp.Linked(disk.SourceImage)
+	target := gcp.Linked(wanted.SelfLink)
 	same := source == target
 	if !same && source.Project == target.Project && gcp.LastSegment(spec.Image) == wanted.Family {
 		built, err := gcp.Find(ctx, d.api.Images.Get(source.Project, source.Name))
@@ -191,7 +195,8 @@ func (d instances) readDisk(ctx context.Context, machine *compute.Instance, have
 		}
 		same = built != nil && built.Family == wanted.Family
 	}
-	if have.Image = cmp.Or(have.Image, source.Name); same {
+	have.Image = cmp.Or(have.Image, source.Name)
+	if same {
 		have.Image = spec.Image
 	}
 	return nil
@@ -209,11 +214,15 @@ func (p *Provider) overlay(have, spec provider.Template) provider.Template {
 	}
 	primary := attach(provider.NetworkAttachment{Network: have.Network, Subnet: have.Subnet}, provider.NetworkAttachment{Network: spec.Network, Subnet: spec.Subnet})
 	want := have
-	want.MachineType, want.Image = typeName(spec.MachineType), cmp.Or(spec.Image, have.Image)
-	want.Network, want.Subnet = primary.Network, primary.Subnet
-	want.Labels, want.UserData = spec.Labels, cmp.Or(spec.UserData, have.UserData)
+	want.MachineType = typeName(spec.MachineType)
+	want.Image = cmp.Or(spec.Image, have.Image)
+	want.Network = primary.Network
+	want.Subnet = primary.Subnet
+	want.Labels = spec.Labels
+	want.UserData = cmp.Or(spec.UserData, have.UserData)
 	want.DiskGB, want.DiskType = cmp.Or(spec.DiskGB, have.DiskGB), cmp.Or(typeName(spec.DiskType), have.DiskType)
-	want.PublicIP, want.Spot = spec.PublicIP || have.PublicIP, spec.Spot || have.Spot
+	want.PublicIP = spec.PublicIP || have.PublicIP
+	want.Spot = spec.Spot || have.Spot
 	want.Reservation = cmp.Or(fromAffinity(toAffinity(spec.Reservation)), have.Reservation)
 	if spec.Placement != nil && spec.Placement.Policy != "" {
 		want.Placement = &provider.Placement{Policy: p.shorten(spec.Placement.Policy)}

@@ -72,7 +72,8 @@ func specLabels(labels map[string]string) map[string]string {
 // withSpecLabels returns an instance's labels once a spec has been applied.
 // The marks are set only if it has no owner.
 func withSpecLabels(current, spec map[string]string, marks provider.Marks) map[string]string {
-	added, old := addedKeys(current), specLabels(current)
+	added := addedKeys(current)
+	old := specLabels(current)
 	labels := map[string]string{}
 	for key, value := range current {
 		if _, ok := old[key]; !ok {
@@ -92,7 +93,8 @@ func withSpecLabels(current, spec map[string]string, marks provider.Marks) map[s
 // withAddedLabels returns an instance's labels after Label. An instance that
 // has no owner has no spec either, and gets the labels alone.
 func withAddedLabels(current, more map[string]string) map[string]string {
-	added, labels := addedKeys(current), map[string]string{}
+	added := addedKeys(current)
+	labels := map[string]string{}
 	maps.Copy(labels, current)
 	for key, value := range more {
 		if _, ok := current[key]; !ok && current[gcp.LabelOwner] != "" {

@@ -73,7 +73,8 @@ func lanesOf(listeners []provider.Listener) (lanes []*lane, _ error) {
 			return other.implied == next.implied && (next.implied || filled(other.check, nil) == filled(next.check, nil))
 		})
 		if same == nil {
-			same, lanes = next, append(lanes, next)
+			same = next
+			lanes = append(lanes, next)
 		}
 		// No probe speaks UDP, so the first TCP port stands for all if there is one.
 		if same.implied && l.Protocol == provider.TCP && !slices.ContainsFunc(same.ports, func(p port) bool { return p.protocol == provider.TCP }) {
@@ -88,7 +89,8 @@ func lanesOf(listeners []provider.Listener) (lanes []*lane, _ error) {
 func filled(h provider.HealthCheck, now *provider.HealthCheck) provider.HealthCheck {
 	now = cmp.Or(now, &provider.HealthCheck{Interval: defaultInterval, Timeout: defaultInterval, Threshold: defaultThreshold})
 	h.Interval = cmp.Or(h.Interval, max(now.Interval, h.Timeout))
-	h.Timeout, h.Threshold = cmp.Or(h.Timeout, min(now.Timeout, h.Interval)), cmp.Or(h.Threshold, now.Threshold)
+	h.Timeout = cmp.Or(h.Timeout, min(now.Timeout, h.Interval))
+	h.Threshold = cmp.Or(h.Threshold, now.Threshold)
 	return h
 }
 
@@ -99,7 +101,8 @@ func (v *balancerView) assign(lanes []*lane) {
 		for _, l := range lanes {
 			for _, s := range v.services {
 				if l.service == "" && !taken[s.Name] && fits(l, s) {
-					l.service, taken[s.Name] = s.Name, true
+					l.service = s.Name
+					taken[s.Name] = true
 				}
 			}
 		}
@@ -112,7 +115,7 @@ func (v *balancerView) assign(lanes []*lane) {
 	}
 	probes := func(l *lane, s *compute.BackendService) bool {
 		now := v.healthCheckOf(s)
-		return now == nil && l.implied || now != nil && !l.implied && filled(l.check, now) == *now
+		return (now == nil && l.implied) || (now != nil && !l.implied && filled(l.check, now) == *now)
 	}
 	claim(func(l *lane, s *compute.BackendService) bool { return serves(l, s) && probes(l, s) })
 	claim(probes)
@@ -164,9 +167,11 @@ func fromCheck(c *compute.HealthCheck) *provider.HealthCheck {
 	case c.TcpHealthCheck != nil:
 		h.Port = int(c.TcpHealthCheck.Port)
 	case c.HttpHealthCheck != nil:
-		h.Port, h.Path = int(c.HttpHealthCheck.Port), c.HttpHealthCheck.RequestPath
+		h.Port = int(c.HttpHealthCheck.Port)
+		h.Path = c.HttpHealthCheck.RequestPath
 	case c.HttpsHealthCheck != nil:
-		h.Port, h.Path = int(c.HttpsHealthCheck.Port), c.HttpsHealthCheck.RequestPath
+		h.Port = int(c.HttpsHealthCheck.Port)
+		h.Path = c.HttpsHealthCheck.RequestPath
 	}
 	return h
 }
@@ -191,7 +196,8 @@ func toCheck(name, description string, h provider.HealthCheck) *compute.HealthCh
 // checkWrites creates or corrects the health check of each lane.
 func (v *balancerView) checkWrites(m mark, lanes []*lane) (writes []provider.Write) {
 	for _, l := range lanes {
-		r, note := v.regional(ofChecks, v.checkName(l.service)), encode(partNote{mark: m, Default: l.implied})
+		r := v.regional(ofChecks, v.checkName(l.service))
+		note := encode(partNote{mark: m, Default: l.implied})
 		c := v.checkOf(l.service)
 		if c == nil {
 			writes = append(writes, gcp.Write(v.api, "create "+describe(r),

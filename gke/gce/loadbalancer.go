@@ -110,8 +110,12 @@ func (p *Provider) readBalancer(ctx context.Context, req provider.ReadRequest, l
 	if err != nil {
 		return nil, err
 	}
-	v.request, v.listed, v.partial, v.machines = req, all, partial, last.machines
-	if v.groupTemplates = last.groupTemplates; !partial {
+	v.request = req
+	v.listed = all
+	v.partial = partial
+	v.machines = last.machines
+	v.groupTemplates = last.groupTemplates
+	if !partial {
 		v.groupTemplates = map[string]*compute.InstanceProperties{}
 	}
 	if read&(kindEndpointGroups|kindMachines) != 0 {
@@ -141,9 +145,9 @@ func (d loadBalancers) List(ctx context.Context, req provider.ListRequest) ([]pr
 	mains := slices.DeleteFunc(slices.Clone(services), func(s *compute.BackendService) bool {
 		m := markOf(s.Description)
 		if m.Owner != "" {
-			return m.LoadBalancer != s.Name || m.Owner != req.Owner && (!req.IncludeUnowned || m.Format > format)
+			return m.LoadBalancer != s.Name || (m.Owner != req.Owner && (!req.IncludeUnowned || m.Format > format))
 		}
-		return !req.IncludeUnowned || s.LoadBalancingScheme != schemeInternal && s.LoadBalancingScheme != schemeExternal
+		return !req.IncludeUnowned || (s.LoadBalancingScheme != schemeInternal && s.LoadBalancingScheme != schemeExternal)
 	})
 	var found []provider.LoadBalancer
 	if req.NodeGroup != "" || len(mains) == 0 {
@@ -211,7 +215,7 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 	}
 	for _, op := range ops {
 		r := gcp.Linked(op.TargetLink)
-		if op.Status != "DONE" && (r.Name == name && r.Collection == ofServices || strings.HasPrefix(r.Name, v.stem)) {
+		if op.Status != "DONE" && ((r.Name == name && r.Collection == ofServices) || strings.HasPrefix(r.Name, v.stem)) {
 			v.underWay = append(v.underWay, op)
 		}
 	}
@@ -256,7 +260,8 @@ func (v *balancerView) observe() {
 		listener := provider.Listener{Protocol: p.protocol, Port: p.number, BackendPort: p.number}
 		status := provider.ListenerStatus{Protocol: p.protocol, Port: p.number, ID: byPort[p].Name}
 		if service := v.service(gcp.Linked(byPort[p].BackendService).Name); service != nil {
-			listener.HealthCheck, status.PoolID = v.healthCheckOf(service), service.Name
+			listener.HealthCheck = v.healthCheckOf(service)
+			status.PoolID = service.Name
 			for _, group := range groupsOf(service) {
 				for _, machine := range v.machines[group] {
 					machine.Port = p.number
@@ -264,7 +269,8 @@ func (v *balancerView) observe() {
 				}
 			}
 		}
-		lb.Spec.Listeners, lb.Status.Listeners = append(lb.Spec.Listeners, listener), append(lb.Status.Listeners, status)
+		lb.Spec.Listeners = append(lb.Spec.Listeners, listener)
+		lb.Status.Listeners = append(lb.Status.Listeners, status)
 	}
 	v.observed = lb
 }

@@ -24,7 +24,8 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 	}
 	if err == nil && v.partial && len(step.Writes) == 0 {
 		// Only a whole look can say that the goal is reached.
-		v.stale, step.Waiting = allKinds, "another look"
+		v.stale = allKinds
+		step.Waiting = "another look"
 	}
 	for _, op := range v.underWay {
 		v.stale = allKinds
@@ -214,13 +215,17 @@ func (v *balancerView) recordFor(goal provider.LoadBalancerGoal, f frontend, ext
 		r.mark = mark{Marks: goal.Marks, LoadBalancer: v.name}
 	}
 	r.Format = format // With every spec, since a new one may need a later format than the load balancer began with.
-	r.Description, r.EndpointGroups, r.IPv6 = cmp.Or(goal.Spec.Description, r.Description), extension.EndpointGroups, f.ipv6
-	r.Network, r.Subnet = v.shorten(f.network.URL()), ""
+	r.Description = cmp.Or(goal.Spec.Description, r.Description)
+	r.EndpointGroups = extension.EndpointGroups
+	r.IPv6 = f.ipv6
+	r.Network = v.shorten(f.network.URL())
+	r.Subnet = ""
 	if f.subnet.Name != "" {
 		r.Subnet = v.shorten(f.subnet.URL())
 	}
 	// A spec that names the address which the load balancer got by itself changes nothing.
-	if r.Address = ""; f.asked.IsValid() && (f.borrowed || v.main == nil || v.record.Address != "") {
+	r.Address = ""
+	if f.asked.IsValid() && (f.borrowed || v.main == nil || v.record.Address != "") {
 		r.Address = f.asked.String()
 	}
 	r.Adopted = nil
@@ -237,10 +242,13 @@ func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord,
 	if v.observed == nil {
 		return nil
 	}
-	have, want := v.observed.Spec, *goal.Spec.DeepCopy()
+	have := v.observed.Spec
+	want := *goal.Spec.DeepCopy()
 	want.Description, want.Network, want.Subnet, want.Extensions = r.Description, r.Network, r.Subnet, extend(extension)
-	want.SessionAffinity, want.Backends = cmp.Or(want.SessionAffinity, have.SessionAffinity), cmp.Or(goal.Backends, have.Backends)
-	if want.IPFamily = provider.IPv4; r.IPv6 {
+	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
+	want.Backends = cmp.Or(goal.Backends, have.Backends)
+	want.IPFamily = provider.IPv4
+	if r.IPv6 {
 		want.IPFamily = provider.IPv6
 	}
 	if want.Address == "" || gcp.IP(want.Address) == v.address() {
@@ -257,7 +265,8 @@ func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord,
 
 // build makes the parts in the order of their references, and then removes those that are spare.
 func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBalancerExtension, settings serviceSettings, lanes []*lane, plan *backendPlan) (_ [][]provider.Write, waiting string) {
-	m, front := settings.record.mark, settings.front
+	m := settings.record.mark
+	front := settings.front
 	// The main service holds the record, so it stays even when its listeners have gone.
 	if !slices.ContainsFunc(lanes, func(l *lane) bool { return l.service == v.name }) {
 		idle := &lane{service: v.name, check: lanes[0].check, implied: lanes[0].implied}
@@ -323,7 +332,8 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 
 // serviceWrite creates or corrects one backend service. l is nil for a change of backends alone.
 func (v *balancerView) serviceWrite(name string, s serviceSettings, l *lane) []provider.Write {
-	r, have := v.regional(ofServices, name), v.service(name)
+	r := v.regional(ofServices, name)
+	have := v.service(name)
 	body := &compute.BackendService{Description: encode(partNote{mark: s.record.mark}), ForceSendFields: []string{"Backends"}}
 	if name == v.name {
 		body.Description = encode(s.record)
@@ -347,14 +357,16 @@ func (v *balancerView) serviceWrite(name string, s serviceSettings, l *lane) []p
 		}
 	}
 	if have == nil {
-		if body.Name, body.LoadBalancingScheme = name, s.front.scheme; s.front.scheme == schemeInternal {
+		body.Name = name
+		body.LoadBalancingScheme = s.front.scheme
+		if s.front.scheme == schemeInternal {
 			body.Network = s.front.network.URL()
 		}
 		return []provider.Write{gcp.Write(v.api, "create "+describe(r), v.api.RegionBackendServices.Insert(v.project, v.region, body))}
 	}
 	if have.Description == body.Description && slices.Equal(groupsOf(have), s.groups) &&
 		cmp.Or(body.SessionAffinity, have.SessionAffinity) == have.SessionAffinity && cmp.Or(body.Protocol, have.Protocol) == have.Protocol &&
-		(l == nil || len(have.HealthChecks) == 1 && gcp.Linked(have.HealthChecks[0]) == gcp.Linked(body.HealthChecks[0])) {
+		(l == nil || (len(have.HealthChecks) == 1 && gcp.Linked(have.HealthChecks[0]) == gcp.Linked(body.HealthChecks[0]))) {
 		return nil
 	}
 	body.Fingerprint = have.Fingerprint

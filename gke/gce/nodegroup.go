@@ -77,12 +77,14 @@ func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last
 		return nil, err
 	}
 	// A namesake in another zone does not take the place of a group that this call saw deleted.
-	if v.deleted = last.deleted || last.record.Deleting; v.deleted && v.record.Owner != req.Owner {
+	v.deleted = last.deleted || last.record.Deleting
+	if v.deleted && v.record.Owner != req.Owner {
 		v.strangers = append(v.strangers, slices.Collect(maps.Keys(v.managers))...)
 		v.groupState = groupState{}
 	}
 	// An outage elsewhere must not keep a group from growing in the zones that work.
-	if v.blind = blind; v.holder == nil || slices.ContainsFunc(blind, v.record.hasZone) {
+	v.blind = blind
+	if v.holder == nil || slices.ContainsFunc(blind, v.record.hasZone) {
 		if err := blind.err(); err != nil {
 			return nil, err
 		}
@@ -95,7 +97,8 @@ func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last
 	if err := v.readMembers(ctx, last); err != nil {
 		return nil, err
 	}
-	if v.templates = last.templates; v.templates[v.template.Name] == nil || last.templatesStale {
+	v.templates = last.templates
+	if v.templates[v.template.Name] == nil || last.templatesStale {
 		if v.templates, err = p.listTemplates(ctx, cmp.Or(v.record.Owner, req.Owner), req.Name); err != nil {
 			return nil, err
 		}
@@ -183,7 +186,7 @@ func (p *Provider) listTemplates(ctx context.Context, owner, group string) (map[
 	all, err := gcp.All(ctx, call, func(page *compute.InstanceTemplateList) []*compute.InstanceTemplate { return page.Items })
 	found := map[string]*compute.InstanceTemplate{}
 	for _, t := range all {
-		if m := markOf(t.Description); group == "" || m.Owner == owner && m.NodeGroup == group {
+		if m := markOf(t.Description); group == "" || (m.Owner == owner && m.NodeGroup == group) {
 			found[t.Name] = t
 		}
 	}
@@ -235,7 +238,7 @@ func (p *Provider) newGroupView(req provider.ReadRequest, found []*compute.Insta
 	})
 	v.record, v.template = v.holder.record, p.templateFor(v.holder.record)
 	for _, m := range all {
-		if m.record.Owner == v.record.Owner || m.record.Owner == "" && slices.Contains(v.record.Adopting, m.zone()) {
+		if m.record.Owner == v.record.Owner || (m.record.Owner == "" && slices.Contains(v.record.Adopting, m.zone())) {
 			v.managers[m.zone()] = m
 		} else {
 			v.strangers = append(v.strangers, m.zone())
@@ -286,7 +289,8 @@ func (v *groupView) observe(ctx context.Context) (err error) {
 	if v.holder == nil {
 		return nil
 	}
-	if v.inUse = v.templates[v.holder.template().Name]; v.inUse == nil {
+	v.inUse = v.templates[v.holder.template().Name]
+	if v.inUse == nil {
 		if v.inUse, err = v.readTemplate(ctx, v.holder.template()); err != nil {
 			return err
 		}
@@ -301,7 +305,8 @@ func (v *groupView) observe(ctx context.Context) (err error) {
 		},
 	}
 	written := v.written(cmp.Or(v.templates[v.template.Name], v.inUse))
-	g.Spec.Template, g.Spec.Extensions = written.Template, written.Extensions
+	g.Spec.Template = written.Template
+	g.Spec.Extensions = written.Extensions
 	for _, zone := range sortedSet(append(record.zones(), slices.Collect(maps.Keys(v.managers))...)) {
 		z := provider.ZoneStatus{Name: zone, TargetSize: record.Sizes[zone], Leaving: !record.hasZone(zone)}
 		if m := v.managers[zone]; m != nil {

@@ -76,7 +76,7 @@ func (s *groupState) judge(r groupRecord, template gcp.Resource) []provider.Memb
 		m.Leaving = m.Leaving || r.Leaving[m.Name] || r.Deleting
 		// A manual rollout spares machines, but not a place that the old template has failed to fill.
 		m.Replacing = r.Owner != "" && (r.Replacing[m.Name] || !r.hasZone(m.Zone) ||
-			m.Outdated && (!r.Rollout.Manual || m.State == provider.StateFailed))
+			(m.Outdated && (!r.Rollout.Manual || m.State == provider.StateFailed)))
 		members[i] = m
 	}
 	return members
@@ -99,7 +99,9 @@ type groupPlan struct {
 // settings and zones, and then decides the moves.
 func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.NodeGroupGoal) (*groupPlan, error) {
 	p := &groupPlan{record: r, template: template, add: map[string]int{}}
-	before, noted, err := s.current(), true, error(nil)
+	before := s.current()
+	noted := true
+	err := error(nil)
 	switch {
 	case goal.Spec != nil && goal.Spec.Size != nil:
 		err = s.resize(p, provider.Resize{Size: *goal.Spec.Size})
@@ -115,7 +117,8 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 	}
 	p.accepted = s.holder != nil && noted && p.record.same(before) && maps.Equal(p.record.Sizes, before.Sizes)
 
-	if p.members = s.judge(p.record, template); s.settled() && goal.Remove == nil {
+	p.members = s.judge(p.record, template)
+	if s.settled() && goal.Remove == nil {
 		moves := roster.Next(p.group(), p.record.Rollout, goal.Ready)
 		for _, zone := range moves.Add {
 			p.add[zone]++
@@ -193,9 +196,11 @@ func (s *groupState) resolve(p *groupPlan, refs []string) (named nameSet, stayin
 	}
 	named = nameSet{}
 	for _, ref := range refs {
-		name, zone := ref, ""
+		name := ref
+		zone := ""
 		if r, err := gcp.ParseProviderID(ref); err == nil {
-			name, zone = r.Name, r.Zone
+			name = r.Name
+			zone = r.Zone
 		}
 		i, listed := position[name]
 		switch {
@@ -249,13 +254,14 @@ func (s *groupState) desk() *manager {
 // mustPin reports whether the managers' targets will differ from the sizes
 // once the record is written, which may grow the desk's zone too.
 func (s *groupState) mustPin(p *groupPlan) bool {
-	if s.record.Pinned && !s.settled() || slices.ContainsFunc(p.members, func(m provider.Member) bool {
+	if (s.record.Pinned && !s.settled()) || slices.ContainsFunc(p.members, func(m provider.Member) bool {
 		return m.State != provider.StateDeleting && (m.Leaving || m.Replacing)
 	}) {
 		return true
 	}
 	for zone, size := range p.record.Sizes {
-		m, target := s.managers[zone], 0
+		m := s.managers[zone]
+		target := 0
 		if m != nil {
 			target = int(m.TargetSize)
 		}

@@ -53,7 +53,9 @@ func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.
 		r.Adopting = slices.Sorted(maps.Keys(v.managers))
 	}
 	r.Format = format // With every spec, since a new one may need a later format than the group began with.
-	r.Template, r.Bounds, r.Rollout = roster.TemplateHash(spec.Template, spec.Extensions), spec.Bounds, spec.Rollout
+	r.Template = roster.TemplateHash(spec.Template, spec.Extensions)
+	r.Bounds = spec.Bounds
+	r.Rollout = spec.Rollout
 
 	if t := v.templates[v.templateFor(r).Name]; v.holder == nil && t != nil {
 		note, err := decode[templateNote](v.templateFor(r), t.Description)
@@ -62,7 +64,8 @@ func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.
 		}
 		r.Sizes = note.Sizes
 	}
-	zones, fresh := spec.Zones, len(r.Sizes) == 0
+	zones := spec.Zones
+	fresh := len(r.Sizes) == 0
 	if len(zones) == 0 {
 		zones = r.zones()
 	}
@@ -85,7 +88,8 @@ func (v *groupView) changes(spec provider.NodeGroupSpec, record groupRecord) []p
 		return nil
 	}
 	have := v.observed.Spec
-	if spec.Zones = record.zones(); spec.Size != nil {
+	spec.Zones = record.zones()
+	if spec.Size != nil {
 		have.Size = &v.observed.Status.TargetSize
 	}
 	return provider.Diff(have, spec)
@@ -94,7 +98,8 @@ func (v *groupView) changes(spec provider.NodeGroupSpec, record groupRecord) []p
 // prepare checks a spec against the cloud, and returns the step that must come
 // before the record can name it: a new template, or the end of the old group.
 func (v *groupView) prepare(ctx context.Context, r groupRecord, goal provider.NodeGroupGoal) (_ provider.Step, pending bool, err error) {
-	spec, name := goal.Spec, v.templateFor(r)
+	spec := goal.Spec
+	name := v.templateFor(r)
 	b, err := newBlueprint(spec.Template, spec.Extensions, r.Marks)
 	if err != nil {
 		return provider.Step{}, false, err
@@ -128,7 +133,8 @@ func (v *groupView) prepare(ctx context.Context, r groupRecord, goal provider.No
 	if err != nil {
 		return provider.Step{}, false, err
 	}
-	note, replaces := templateNote{mark: r.mark}, v.movesNetwork(props)
+	note := templateNote{mark: r.mark}
+	replaces := v.movesNetwork(props)
 	if replaces {
 		note.Sizes = r.Sizes
 	}
@@ -144,7 +150,8 @@ func (v *groupView) movesNetwork(next *compute.InstanceProperties) bool {
 	if v.inUse == nil || v.inUse.Properties == nil || len(v.inUse.Properties.NetworkInterfaces) == 0 {
 		return false
 	}
-	from, to := v.inUse.Properties.NetworkInterfaces[0], next.NetworkInterfaces[0]
+	from := v.inUse.Properties.NetworkInterfaces[0]
+	to := next.NetworkInterfaces[0]
 	if from.Subnetwork != "" {
 		return gcp.Linked(from.Subnetwork) != gcp.Linked(to.Subnetwork)
 	}
@@ -183,7 +190,8 @@ func (v *groupView) carryOut(p *groupPlan) (provider.Step, error) {
 	if failure := roster.Failure(members); failure != nil {
 		step.Err = failure
 	}
-	if step.Waiting = waiting; waiting == "" && !v.settled() && (p.named == nil || v.record.Pinned) {
+	step.Waiting = waiting
+	if waiting == "" && !v.settled() && (p.named == nil || v.record.Pinned) {
 		step.Waiting = "the managers to list their members"
 	}
 	// Last, because a template that nothing uses yet may be another call's next step.
@@ -196,7 +204,7 @@ func (v *groupView) carryOut(p *groupPlan) (provider.Step, error) {
 // mustPatch reports that a manager must grow, or is not set as the provider set it.
 func (v *groupView) mustPatch(m *manager, p *groupPlan) bool {
 	return p.add[m.zone()] > 0 || m.template() != p.template || len(m.Versions) > 1 ||
-		m.UpdatePolicy != nil && m.UpdatePolicy.Type == "PROACTIVE"
+		(m.UpdatePolicy != nil && m.UpdatePolicy.Type == "PROACTIVE")
 }
 
 // patch writes a record to a manager. With a plan it also sets the template and
@@ -235,7 +243,8 @@ func (v *groupView) spread(p *groupPlan) (writes []provider.Write) {
 	}
 	for _, m := range v.inOrder() {
 		copied := m.record
-		copied.Home, copied.Adopting = p.record.Home, p.record.Adopting
+		copied.Home = p.record.Home
+		copied.Adopting = p.record.Adopting
 		switch {
 		case m == v.holder:
 		case !p.record.hasZone(m.zone()) && len(m.members) == 0:

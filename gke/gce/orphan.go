@@ -58,7 +58,8 @@ func (d nodeGroups) FindOrphans(ctx context.Context, req provider.OrphansRequest
 				return nil, err
 			}
 		}
-		v, reason := views[group], fmt.Sprintf("node group %q does not use it", group)
+		v := views[group]
+		reason := fmt.Sprintf("node group %q does not use it", group)
 		if v.record.Owner != req.Owner {
 			reason = fmt.Sprintf("node group %q does not exist", group)
 		}

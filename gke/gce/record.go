@@ -65,10 +65,14 @@ func readRecord(manager gcp.Resource, description string) (groupRecord, error) {
 }
 
 func (r groupRecord) clone() groupRecord {
-	leaving, replacing := nameSet{}, nameSet{}
+	leaving := nameSet{}
+	replacing := nameSet{}
 	maps.Copy(leaving, r.Leaving)
 	maps.Copy(replacing, r.Replacing)
-	r.Sizes, r.Leaving, r.Replacing, r.Adopting = maps.Clone(r.Sizes), leaving, replacing, slices.Clone(r.Adopting)
+	r.Sizes = maps.Clone(r.Sizes)
+	r.Leaving = leaving
+	r.Replacing = replacing
+	r.Adopting = slices.Clone(r.Adopting)
 	return r
 }
 
@@ -81,14 +85,18 @@ func (r groupRecord) hasZone(zone string) bool {
 
 // copy is what the managers outside the Home zone hold.
 func (r groupRecord) copy() groupRecord {
-	r.Pinned, r.Leaving, r.Replacing, r.Deleting = false, nil, nil, false
+	r.Pinned = false
+	r.Leaving = nil
+	r.Replacing = nil
+	r.Deleting = false
 	return r
 }
 
 // same reports that two records mean the same, whatever their revisions.
 func (r groupRecord) same(other groupRecord) bool {
 	meaning := func(r groupRecord) string {
-		if r.Revision = 0; !r.Pinned {
+		r.Revision = 0
+		if !r.Pinned {
 			r.Sizes = maps.Clone(r.Sizes)
 			for zone := range r.Sizes {
 				r.Sizes[zone] = 0

@@ -86,7 +86,8 @@ func describe(r gcp.Resource) string {
 
 // remove returns the write that deletes a resource.
 func (p *Provider) remove(r gcp.Resource) provider.Write {
-	api, summary := p.api, "delete "+describe(r)
+	api := p.api
+	summary := "delete " + describe(r)
 	switch r.Collection {
 	case ofAddresses:
 		return gcp.Write(api, summary, api.Addresses.Delete(p.project, r.Region, r.Name))

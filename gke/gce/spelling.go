@@ -60,13 +60,15 @@ func spell(names map[string]spelling) spellings {
 	var counts [asMember + 1]int
 	stems := map[string]bool{}
 	for name, how := range names {
-		if counts[how]++; how == asMember {
+		counts[how]++
+		if how == asMember {
 			stems[stemOrName(name)] = true
 		}
 	}
 	rules := spellings{ProviderIDs: counts[byProviderID] > counts[byName], Members: slices.Sorted(maps.Keys(stems))}
 	s := rules
-	s.Named, s.Identified = nameSet{}, nameSet{}
+	s.Named = nameSet{}
+	s.Identified = nameSet{}
 	for name, how := range names {
 		switch {
 		case rules.of(name) == how:

@@ -79,9 +79,11 @@ func (b blueprint) metadata() map[string]string {
 }
 
 func toMetadata(items map[string]string) (*compute.Metadata, error) {
-	metadata, total := &compute.Metadata{}, 0
+	metadata := &compute.Metadata{}
+	total := 0
 	for _, key := range slices.Sorted(maps.Keys(items)) {
-		if total += len(key) + len(items[key]); len(items[key]) > maxMetadataValue || total > maxMetadata {
+		total += len(key) + len(items[key])
+		if len(items[key]) > maxMetadataValue || total > maxMetadata {
 			return nil, provider.Invalid(extensionField+".metadata", "a value may have 256 KiB, and all with the user data 512 KB")
 		}
 		metadata.Items = append(metadata.Items, &compute.MetadataItems{Key: key, Value: new(items[key])})
@@ -234,7 +236,8 @@ func (p *Provider) interfaces(ctx context.Context, b blueprint) (nics []*compute
 			nic.AccessConfigs = []*compute.AccessConfig{{Type: "ONE_TO_ONE_NAT"}}
 		}
 		if i == 0 && b.DualStack {
-			if nic.StackType = "IPV4_IPV6"; subnet.Ipv6AccessType == "" {
+			nic.StackType = "IPV4_IPV6"
+			if subnet.Ipv6AccessType == "" {
 				return nil, provider.Invalid(extensionField+".dualStack", "subnet %q has no IPv6", subnet.Name)
 			}
 			if subnet.Ipv6AccessType == "EXTERNAL" {
@@ -315,12 +318,15 @@ func (p *Provider) templateOfProperties(props *compute.InstanceProperties) provi
 		}
 	}
 	if note, err := decode[machineNote](gcp.Resource{}, props.Description); err == nil && note.Format > 0 {
-		t.Image, t.DiskType = note.Image, note.DiskType
+		t.Image = note.Image
+		t.DiskType = note.DiskType
 	}
 	for i, nic := range props.NetworkInterfaces {
 		a := provider.NetworkAttachment{Network: p.shorten(nic.Network), Subnet: p.shorten(nic.Subnetwork)}
 		if i == 0 {
-			t.Network, t.Subnet, t.PublicIP = a.Network, a.Subnet, len(nic.AccessConfigs) > 0
+			t.Network = a.Network
+			t.Subnet = a.Subnet
+			t.PublicIP = len(nic.AccessConfigs) > 0
 		} else {
 			t.AdditionalNetworks = append(t.AdditionalNetworks, a)
 		}

@@ -10,24 +10,36 @@ import (
 )
 
 func completeHealthCheck(h *compute.HealthCheck) *apiError {
-	h.CheckIntervalSec, h.TimeoutSec = cmp.Or(h.CheckIntervalSec, 5), cmp.Or(h.TimeoutSec, 5)
-	h.HealthyThreshold, h.UnhealthyThreshold = cmp.Or(h.HealthyThreshold, 2), cmp.Or(h.UnhealthyThreshold, 2)
+	h.CheckIntervalSec = cmp.Or(h.CheckIntervalSec, 5)
+	h.TimeoutSec = cmp.Or(h.TimeoutSec, 5)
+	h.HealthyThreshold = cmp.Or(h.HealthyThreshold, 2)
+	h.UnhealthyThreshold = cmp.Or(h.UnhealthyThreshold, 2)
 	var (
 		types []string
 		port  int64
 		path  = "/"
 	)
 	if p := h.TcpHealthCheck; p != nil {
-		p.Port, p.ProxyHeader = cmp.Or(p.Port, 80), cmp.Or(p.ProxyHeader, "NONE")
-		types, port = append(types, "TCP"), p.Port
+		p.Port = cmp.Or(p.Port, 80)
+		p.ProxyHeader = cmp.Or(p.ProxyHeader, "NONE")
+		types = append(types, "TCP")
+		port = p.Port
 	}
 	if p := h.HttpHealthCheck; p != nil {
-		p.Port, p.ProxyHeader, p.RequestPath = cmp.Or(p.Port, 80), cmp.Or(p.ProxyHeader, "NONE"), cmp.Or(p.RequestPath, "/")
-		types, port, path = append(types, "HTTP"), p.Port, p.RequestPath
+		p.Port = cmp.Or(p.Port, 80)
+		p.ProxyHeader = cmp.Or(p.ProxyHeader, "NONE")
+		p.RequestPath = cmp.Or(p.RequestPath, "/")
+		types = append(types, "HTTP")
+		port = p.Port
+		path = p.RequestPath
 	}
 	if p := h.HttpsHealthCheck; p != nil {
-		p.Port, p.ProxyHeader, p.RequestPath = cmp.Or(p.Port, 443), cmp.Or(p.ProxyHeader, "NONE"), cmp.Or(p.RequestPath, "/")
-		types, port, path = append(types, "HTTPS"), p.Port, p.RequestPath
+		p.Port = cmp.Or(p.Port, 443)
+		p.ProxyHeader = cmp.Or(p.ProxyHeader, "NONE")
+		p.RequestPath = cmp.Or(p.RequestPath, "/")
+		types = append(types, "HTTPS")
+		port = p.Port
+		path = p.RequestPath
 	}
 	switch {
 	case len(types) != 1 || types[0] != h.Type:
@@ -80,8 +92,10 @@ func (c *Cloud) editHealthCheck(in *call) (any, *apiError) {
 // completeBackendService checks a passthrough backend service, fills in its
 // defaults and returns what it refers to.
 func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) (uses []ref, _ *apiError) {
-	s.LoadBalancingScheme, s.Protocol = cmp.Or(s.LoadBalancingScheme, "EXTERNAL"), cmp.Or(s.Protocol, "TCP")
-	s.SessionAffinity, s.TimeoutSec = cmp.Or(s.SessionAffinity, "NONE"), cmp.Or(s.TimeoutSec, 30)
+	s.LoadBalancingScheme = cmp.Or(s.LoadBalancingScheme, "EXTERNAL")
+	s.Protocol = cmp.Or(s.Protocol, "TCP")
+	s.SessionAffinity = cmp.Or(s.SessionAffinity, "NONE")
+	s.TimeoutSec = cmp.Or(s.TimeoutSec, 30)
 	s.ConnectionDraining = cmp.Or(s.ConnectionDraining, &compute.ConnectionDraining{})
 	switch {
 	case s.LoadBalancingScheme != "EXTERNAL" && s.LoadBalancingScheme != "INTERNAL":
@@ -118,7 +132,8 @@ func (c *Cloud) completeBackends(s *compute.BackendService, scope string) (uses 
 	var groups []*group
 	network := s.Network
 	for i, b := range s.Backends {
-		field, collection := fmt.Sprintf("resource.backends[%d]", i), "instanceGroups"
+		field := fmt.Sprintf("resource.backends[%d]", i)
+		collection := "instanceGroups"
 		if strings.Contains(b.Group, "/networkEndpointGroups/") {
 			collection = "networkEndpointGroups"
 		}
@@ -153,7 +168,9 @@ func (c *Cloud) completeBackends(s *compute.BackendService, scope string) (uses 
 				}
 			}
 		}
-		b.Group, groups, uses = g.link(), append(groups, g), append(uses, g.ref)
+		b.Group = g.link()
+		groups = append(groups, g)
+		uses = append(uses, g.ref)
 	}
 	return uses, nil
 }
@@ -205,7 +222,8 @@ func (c *Cloud) getHealth(in *call) (any, *apiError) {
 		if r, err := parseLink("", req.Group, used.collection); err != nil || r != used || c.groups[r] == nil {
 			continue
 		}
-		out, g := &compute.BackendServiceGroupHealth{Kind: "compute#backendServiceGroupHealth"}, c.groups[used]
+		out := &compute.BackendServiceGroupHealth{Kind: "compute#backendServiceGroupHealth"}
+		g := c.groups[used]
 		for _, v := range g.inOrder() {
 			state := "UNHEALTHY"
 			if v.instance.Status == "RUNNING" {

@@ -62,7 +62,8 @@ func (c *Cloud) draft(field string, inst *compute.Instance, zoneScope string) (*
 		return nil, err
 	}
 	inst.MachineType = machineType.link()
-	inst.Tags, inst.Metadata = cmp.Or(inst.Tags, &compute.Tags{}), cmp.Or(inst.Metadata, &compute.Metadata{})
+	inst.Tags = cmp.Or(inst.Tags, &compute.Tags{})
+	inst.Metadata = cmp.Or(inst.Metadata, &compute.Metadata{})
 	for _, a := range inst.GuestAccelerators {
 		r, err := c.zonalType(field+".guestAccelerators.acceleratorType", a.AcceleratorType, "acceleratorTypes", zoneScope)
 		if err != nil {
@@ -108,7 +109,7 @@ func (c *Cloud) checkDisks(field string, disks []*compute.AttachedDisk, zoneScop
 	for i, d := range disks {
 		field := fmt.Sprintf("%s[%d].initializeParams", field, i)
 		p := d.InitializeParams
-		if p == nil || d.Boot && p.SourceImage == "" {
+		if p == nil || (d.Boot && p.SourceImage == "") {
 			return required(field + ".sourceImage")
 		}
 		if p.SourceImage != "" {
@@ -199,12 +200,17 @@ func (c *Cloud) completeTemplate(p *compute.InstanceProperties) *apiError {
 }
 
 func completeAccessConfig(a *compute.AccessConfig) {
-	a.Kind, a.Type = "compute#accessConfig", cmp.Or(a.Type, "ONE_TO_ONE_NAT")
-	a.Name, a.NetworkTier = cmp.Or(a.Name, "external-nat"), cmp.Or(a.NetworkTier, "PREMIUM")
+	a.Kind = "compute#accessConfig"
+	a.Type = cmp.Or(a.Type, "ONE_TO_ONE_NAT")
+	a.Name = cmp.Or(a.Name, "external-nat")
+	a.NetworkTier = cmp.Or(a.NetworkTier, "PREMIUM")
 }
 
 func completeDisk(d *compute.AttachedDisk, index int) {
-	d.Kind, d.Index, d.ForceSendFields = "compute#attachedDisk", int64(index), []string{"Index", "AutoDelete"}
-	d.Type, d.Mode = cmp.Or(d.Type, "PERSISTENT"), cmp.Or(d.Mode, "READ_WRITE")
+	d.Kind = "compute#attachedDisk"
+	d.Index = int64(index)
+	d.ForceSendFields = []string{"Index", "AutoDelete"}
+	d.Type = cmp.Or(d.Type, "PERSISTENT")
+	d.Mode = cmp.Or(d.Mode, "READ_WRITE")
 	d.DeviceName = cmp.Or(d.DeviceName, fmt.Sprint("persistent-disk-", index))
 }

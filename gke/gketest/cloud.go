@@ -172,7 +172,9 @@ func (c *Cloud) OutsideOptions() []option.ClientOption {
 func RemoteOptions(server *url.URL) []option.ClientOption {
 	redirect := transportFunc(func(r *http.Request) (*http.Response, error) {
 		r = r.Clone(r.Context())
-		r.URL.Scheme, r.URL.Host, r.Host = server.Scheme, server.Host, ""
+		r.URL.Scheme = server.Scheme
+		r.URL.Host = server.Host
+		r.Host = ""
 		return http.DefaultTransport.RoundTrip(r)
 	})
 	return []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: redirect})}

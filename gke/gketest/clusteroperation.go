@@ -76,7 +76,8 @@ func (c *Cloud) startOperation(in *call, k *cluster, t task) (any, *apiError) {
 	if in.failWith != "" {
 		t = task{kind: t.kind, pool: t.pool, check: func() (bool, *apiError) { return true, injectedFailure(in.failWith) }}
 	}
-	name, target := fmt.Sprintf("operation-%d-%016x", c.now.UnixMilli(), c.nextID()), "clusters/"+k.name
+	name := fmt.Sprintf("operation-%d-%016x", c.now.UnixMilli(), c.nextID())
+	target := "clusters/" + k.name
 	if t.pool != nil {
 		target += "/nodePools/" + t.pool.spec.Name
 		t.pool.activity = t.status
@@ -85,13 +86,15 @@ func (c *Cloud) startOperation(in *call, k *cluster, t task) (any, *apiError) {
 		Name: name, OperationType: t.kind, Status: "PENDING", Zone: k.location, StartTime: c.now.UTC().Format(time.RFC3339Nano),
 		SelfLink: k.link(ProjectNumber, "operations/"+name), TargetLink: k.link(ProjectNumber, target),
 	}}
-	k.running, c.clusterOperations = append(k.running, op), append(c.clusterOperations, op)
+	k.running = append(k.running, op)
+	c.clusterOperations = append(c.clusterOperations, op)
 	if t.accept != nil {
 		t.accept()
 	}
 	takes := cmp.Or(t.takes, c.config.Delays.PoolOperation)
 	c.after(min(c.config.Delays.Operation, takes), func() {
-		op.body.Status, op.json = "RUNNING", nil
+		op.body.Status = "RUNNING"
+		op.json = nil
 		if t.begin != nil {
 			t.begin()
 		}
@@ -108,12 +111,14 @@ func injectedFailure(code string) *apiError {
 }
 
 func (c *Cloud) checkOperation(k *cluster, op *clusterOperation) {
-	done, err := true, (*apiError)(nil)
+	done := true
+	err := (*apiError)(nil)
 	if op.check != nil {
 		done, err = op.check()
 	}
 	if op.progress != nil {
-		op.body.Progress, op.json = op.progress(), nil
+		op.body.Progress = op.progress()
+		op.json = nil
 	}
 	if !done && err == nil {
 		c.after(c.config.Delays.Operation, func() { c.checkOperation(k, op) })

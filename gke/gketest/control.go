@@ -31,7 +31,8 @@ var quotaOf = map[string]Quota{
 // fails the operation, or a managed group's attempt, with QUOTA_EXCEEDED.
 func (c *Cloud) SetQuota(q Quota, limit int) {
 	defer c.enter()()
-	if c.quotas[q] = limit; limit < 0 {
+	c.quotas[q] = limit
+	if limit < 0 {
 		delete(c.quotas, q)
 	}
 }
@@ -66,7 +67,8 @@ func (s stock) within() [4]stock {
 func (c *Cloud) SetCapacity(zone, machineType string, count int) {
 	defer c.enter()()
 	s := stock{zone, machineType}
-	if c.capacity[s] = count; count < 0 {
+	c.capacity[s] = count
+	if count < 0 {
 		delete(c.capacity, s)
 	}
 }

@@ -109,7 +109,7 @@ func (d *Discovery) checkPath(m *method, path string) error {
 	for i, segment := range want {
 		name, suffix, isParameter := strings.Cut(strings.TrimPrefix(segment, "{"), "}")
 		value, hasSuffix := strings.CutSuffix(got[i], suffix)
-		if !hasSuffix || !isParameter && value != segment {
+		if !hasSuffix || (!isParameter && value != segment) {
 			return fmt.Errorf("path %s does not match %s", path, m.FlatPath)
 		}
 		if p := m.Parameters[name]; isParameter && p != nil {
@@ -132,7 +132,7 @@ func (d *Discovery) checkQuery(m *method, query url.Values) error {
 		if p == nil {
 			p = m.doc.Parameters[name]
 		}
-		if p == nil || p.Location != "query" || len(values) > 1 && !p.Repeated {
+		if p == nil || p.Location != "query" || (len(values) > 1 && !p.Repeated) {
 			return fmt.Errorf("parameter %s is unknown or repeated", name)
 		}
 		if err := d.checkText(p, name, values[0]); err != nil {
@@ -164,7 +164,8 @@ func (doc *document) property(s *schema, name string) *schema {
 }
 
 func (doc *document) checkMask(s *schema, mask fieldMask) error {
-	if s = doc.resolve(s); s.Items != nil {
+	s = doc.resolve(s)
+	if s.Items != nil {
 		s = doc.resolve(s.Items)
 	}
 	for name, inner := range mask {
@@ -205,7 +206,7 @@ func (d *Discovery) checkValue(doc *document, s *schema, path string, value any)
 		fits = s.Type == "boolean"
 	case float64:
 		whole := s.Type == "integer" || strings.HasSuffix(s.Format, "int64")
-		fits = s.Type == "number" || whole && value == float64(int64(value))
+		fits = s.Type == "number" || (whole && value == float64(int64(value)))
 	case string:
 		if s.Type == "string" {
 			return d.checkText(s, path, value)
@@ -218,7 +219,8 @@ func (d *Discovery) checkValue(doc *document, s *schema, path string, value any)
 			}
 		}
 	case object:
-		if fits = s.Type == "object"; fits {
+		fits = s.Type == "object"
+		if fits {
 			return d.checkObject(doc, s, path, value)
 		}
 	}

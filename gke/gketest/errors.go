@@ -98,17 +98,22 @@ func gkeError(code, format string, args ...any) *apiError {
 	e.canonical = true
 	switch code {
 	case "NOT_FOUND":
-		e.status, e.reason = http.StatusNotFound, "notFound"
+		e.status = http.StatusNotFound
+		e.reason = "notFound"
 	case "ALREADY_EXISTS":
-		e.status, e.reason = http.StatusConflict, "alreadyExists"
+		e.status = http.StatusConflict
+		e.reason = "alreadyExists"
 	case "ABORTED":
-		e.status, e.reason = http.StatusConflict, "aborted"
+		e.status = http.StatusConflict
+		e.reason = "aborted"
 	case "FAILED_PRECONDITION":
 		e.reason = "failedPrecondition"
 	case "PERMISSION_DENIED":
-		e.status, e.reason = http.StatusForbidden, "forbidden"
+		e.status = http.StatusForbidden
+		e.reason = "forbidden"
 	case "RESOURCE_EXHAUSTED":
-		e.status, e.reason = http.StatusTooManyRequests, "rateLimitExceeded"
+		e.status = http.StatusTooManyRequests
+		e.reason = "rateLimitExceeded"
 	}
 	return e
 }

@@ -120,7 +120,8 @@ func (c *Cloud) faultFor(r Request) *Fault {
 
 func (c *Cloud) throttled() bool {
 	if minute := c.now.Truncate(time.Minute); !minute.Equal(c.minute) {
-		c.minute, c.inMinute = minute, 0
+		c.minute = minute
+		c.inMinute = 0
 	}
 	c.inMinute++
 	return c.config.RequestsPerMinute > 0 && c.inMinute > c.config.RequestsPerMinute

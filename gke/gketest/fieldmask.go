@@ -23,7 +23,8 @@ func (m fieldMask) parseList(s string) (rest string, ok bool) {
 
 func (m fieldMask) parseItem(s string) (rest string, ok bool) {
 	end := strings.IndexAny(s+",", ",/.()")
-	name, s := s[:end], s[end:]
+	name := s[:end]
+	s = s[end:]
 	if name == "" {
 		return s, false
 	}
@@ -51,18 +52,20 @@ func (m fieldMask) parseItem(s string) (rest string, ok bool) {
 // scans rather than decodes, because the largest replies are the masked ones.
 func (m fieldMask) apply(out, value []byte) []byte {
 	open := value[0]
-	if m == nil || open != '{' && open != '[' {
+	if m == nil || (open != '{' && open != '[') {
 		return append(out, value...)
 	}
 	out = append(out, open)
 	start := len(out)
 	for rest := value[1 : len(value)-1]; len(rest) > 0; {
 		var key []byte
-		inner, selected := m, true
+		inner := m
+		selected := true
 		if open == '{' {
 			key = rest[:valueEnd(rest)+1]
 			rest = rest[len(key):]
-			if inner, selected = m[string(key[1:len(key)-2])]; !selected {
+			inner, selected = m[string(key[1:len(key)-2])]
+			if !selected {
 				inner, selected = m["*"]
 			}
 		}

@@ -111,7 +111,8 @@ func (p *filterParser) term() filter {
 	if isRegex {
 		var err error
 		f.pattern, err = regexp.Compile("^(?:" + f.value + ")$")
-		p.regex, p.failed = true, p.failed || err != nil
+		p.regex = true
+		p.failed = p.failed || err != nil
 	} else {
 		f.value = escapedChar.ReplaceAllString(f.value, "$1")
 		p.plain = true
@@ -128,7 +129,8 @@ func unmatchedParen(s string) int {
 		case '(':
 			depth++
 		case ')':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return i
 			}
 		}
@@ -196,7 +198,7 @@ func (f filter) holds(value string) bool {
 			order = cmp.Compare(a, b)
 		}
 	}
-	return order < 0 && f.op[0] == '<' || order > 0 && f.op[0] == '>' || order == 0 && len(f.op) == 2
+	return (order < 0 && f.op[0] == '<') || (order > 0 && f.op[0] == '>') || (order == 0 && len(f.op) == 2)
 }
 
 func (c *Cloud) valuesAt(v reflect.Value, path []string) (values []string) {

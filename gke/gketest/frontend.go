@@ -59,8 +59,10 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 	if _, err := c.checkNew(in, a); err != nil {
 		return nil, err
 	}
-	a.AddressType, a.NetworkTier = cmp.Or(a.AddressType, "EXTERNAL"), cmp.Or(a.NetworkTier, "PREMIUM")
-	a.Labels, a.LabelFingerprint = nil, noLabels // Only setLabels sets them.
+	a.AddressType = cmp.Or(a.AddressType, "EXTERNAL")
+	a.NetworkTier = cmp.Or(a.NetworkTier, "PREMIUM")
+	a.Labels = nil
+	a.LabelFingerprint = noLabels // Only setLabels sets them.
 	internal := a.AddressType == "INTERNAL"
 	var s *subnet
 	switch {
@@ -76,7 +78,8 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 		a.Purpose = cmp.Or(a.Purpose, "GCE_ENDPOINT")
 	}
 	if a.IpVersion == "IPV6" {
-		if a.PrefixLength = 96; !internal && a.Ipv6EndpointType == "" {
+		a.PrefixLength = 96
+		if !internal && a.Ipv6EndpointType == "" {
 			return nil, required("resource.ipv6EndpointType")
 		}
 	}
@@ -97,7 +100,8 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 			c.setUses(rule, append(slices.Clip(rule.uses), res.ref)...)
 		}
 		res.refresh = func() {
-			a.Users, a.Status = c.userLinks(res.ref), "RESERVED"
+			a.Users = c.userLinks(res.ref)
+			a.Status = "RESERVED"
 			if len(a.Users) > 0 {
 				a.Status = "IN_USE"
 			}
@@ -155,9 +159,11 @@ func (c *Cloud) insertForwardingRule(in *call) (any, *apiError) {
 	if _, err := c.checkNew(in, r); err != nil {
 		return nil, err
 	}
-	r.LoadBalancingScheme, r.IPProtocol = cmp.Or(r.LoadBalancingScheme, "EXTERNAL"), cmp.Or(r.IPProtocol, "TCP")
+	r.LoadBalancingScheme = cmp.Or(r.LoadBalancingScheme, "EXTERNAL")
+	r.IPProtocol = cmp.Or(r.IPProtocol, "TCP")
 	r.NetworkTier = cmp.Or(r.NetworkTier, "PREMIUM")
-	r.Labels, r.LabelFingerprint = nil, noLabels // Only setLabels sets them.
+	r.Labels = nil
+	r.LabelFingerprint = noLabels // Only setLabels sets them.
 	service, err := c.follow("resource.backendService", r.BackendService, "backendServices")
 	if err != nil {
 		return nil, err
@@ -177,7 +183,8 @@ func (c *Cloud) insertForwardingRule(in *call) (any, *apiError) {
 		if s, err = c.subnetFor("resource", r.Network, r.Subnetwork, in.target.scope); err != nil {
 			return nil, err
 		}
-		if r.Subnetwork = s.link(); r.LoadBalancingScheme == "INTERNAL" {
+		r.Subnetwork = s.link()
+		if r.LoadBalancingScheme == "INTERNAL" {
 			r.Network = s.body.Network
 		}
 	}
@@ -258,7 +265,8 @@ func (c *Cloud) patchForwardingRule(in *call) (any, *apiError) {
 		return nil, err
 	}
 	allowed := *res.body.(*compute.ForwardingRule)
-	allowed.AllowGlobalAccess, allowed.NetworkTier = r.AllowGlobalAccess, r.NetworkTier
+	allowed.AllowGlobalAccess = r.AllowGlobalAccess
+	allowed.NetworkTier = r.NetworkTier
 	if err := checkFingerprint(r.Fingerprint, allowed.Fingerprint); err != nil {
 		return nil, err
 	}
@@ -273,7 +281,9 @@ func (c *Cloud) completeFirewall(f *compute.Firewall) *apiError {
 	if err != nil {
 		return err
 	}
-	f.Network, f.Direction, f.Priority = network.link(), cmp.Or(f.Direction, "INGRESS"), cmp.Or(f.Priority, 1000)
+	f.Network = network.link()
+	f.Direction = cmp.Or(f.Direction, "INGRESS")
+	f.Priority = cmp.Or(f.Priority, 1000)
 	f.LogConfig = cmp.Or(f.LogConfig, &compute.FirewallLogConfig{ForceSendFields: []string{"Enable"}})
 	if (len(f.Allowed) > 0) == (len(f.Denied) > 0) {
 		return invalid("resource.allowed", "", "Exactly one of allowed and denied must be given.")
@@ -286,14 +296,17 @@ func (c *Cloud) completeFirewall(f *compute.Firewall) *apiError {
 	for _, text := range slices.Concat(f.SourceRanges, f.DestinationRanges) {
 		addr, err := netip.ParseAddr(text)
 		if prefix, notPrefix := netip.ParsePrefix(text); notPrefix == nil {
-			addr, err = prefix.Addr(), nil
+			addr = prefix.Addr()
+			err = nil
 		}
-		if families[addr.Is4()] = true; err != nil || len(families) > 1 {
+		families[addr.Is4()] = true
+		if err != nil || len(families) > 1 {
 			return invalid("resource.sourceRanges", text, "Must be CIDR ranges, all IPv4 or all IPv6.")
 		}
 	}
 	for _, a := range f.Allowed {
-		if a.IPProtocol = strings.ToLower(a.IPProtocol); a.IPProtocol == "" {
+		a.IPProtocol = strings.ToLower(a.IPProtocol)
+		if a.IPProtocol == "" {
 			return required("resource.allowed.IPProtocol")
 		}
 		for _, text := range a.Ports {

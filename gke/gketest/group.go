@@ -48,7 +48,8 @@ func (g *group) add(v *vm) {
 	if v.groups == nil {
 		v.groups = map[*group]bool{}
 	}
-	g.vms[v.name], v.groups[g] = v, true
+	g.vms[v.name] = v
+	v.groups[g] = true
 	g.touch()
 }
 
@@ -149,7 +150,8 @@ func (c *Cloud) regroup(in *call, g *group, names []string, check func(int, *vm)
 	vms := make([]*vm, len(names))
 	for i, name := range names {
 		r := g.sibling("instances", name)
-		if vms[i] = c.vms[r]; vms[i] == nil {
+		vms[i] = c.vms[r]
+		if vms[i] == nil {
 			return nil, notFound(r)
 		}
 		if err := check(i, vms[i]); err != nil {
@@ -249,7 +251,9 @@ func (c *Cloud) changeEndpoints(in *call, attach bool) (any, *apiError) {
 		apply = g.add
 	}
 	return c.regroup(in, g, names, func(i int, v *vm) *apiError {
-		e, field, address := req.NetworkEndpoints[i], fmt.Sprintf("resource.networkEndpoints[%d]", i), g.addressOf(v)
+		e := req.NetworkEndpoints[i]
+		field := fmt.Sprintf("resource.networkEndpoints[%d]", i)
+		address := g.addressOf(v)
 		switch {
 		case e.Port != 0:
 			return invalid(field+".port", e.Port, "A GCE_VM_IP endpoint has no port.")

@@ -63,11 +63,13 @@ func (c *Cloud) build(r ref, b *blueprint) (*vm, *apiError) {
 	}
 
 	inst := *b.instance
-	inst.Status, inst.CpuPlatform = "PROVISIONING", "Intel Broadwell"
+	inst.Status = "PROVISIONING"
+	inst.CpuPlatform = "Intel Broadwell"
 	inst.LabelFingerprint = c.labelFingerprint(len(inst.Labels))
 	inst.Tags = &compute.Tags{Items: inst.Tags.Items, Fingerprint: c.labelFingerprint(len(inst.Tags.Items))}
 	inst.Metadata = &compute.Metadata{Kind: "compute#metadata", Items: inst.Metadata.Items, Fingerprint: c.fingerprint()}
-	inst.Disks, inst.NetworkInterfaces = nil, nil
+	inst.Disks = nil
+	inst.NetworkInterfaces = nil
 	v := &vm{resource: c.store(r, &inst), instance: &inst, stock: where}
 	for i, nic := range b.instance.NetworkInterfaces {
 		inst.NetworkInterfaces = append(inst.NetworkInterfaces, c.buildInterface(*nic, i, b.subnets[i]))
@@ -85,7 +87,9 @@ func (c *Cloud) build(r ref, b *blueprint) (*vm, *apiError) {
 
 func (c *Cloud) buildInterface(nic compute.NetworkInterface, index int, s *subnet) *compute.NetworkInterface {
 	nic.Kind, nic.Name, nic.Fingerprint = "compute#networkInterface", fmt.Sprint("nic", index), c.fingerprint()
-	nic.Network, nic.Subnetwork, nic.StackType = s.body.Network, s.body.SelfLink, cmp.Or(nic.StackType, "IPV4_ONLY")
+	nic.Network = s.body.Network
+	nic.Subnetwork = s.body.SelfLink
+	nic.StackType = cmp.Or(nic.StackType, "IPV4_ONLY")
 	nic.NetworkIP = cmp.Or(nic.NetworkIP, s.allocate())
 	if len(nic.AccessConfigs) > 0 {
 		a := *nic.AccessConfigs[0]
@@ -94,8 +98,10 @@ func (c *Cloud) buildInterface(nic compute.NetworkInterface, index int, s *subne
 		nic.AccessConfigs = []*compute.AccessConfig{&a}
 	}
 	if strings.Contains(nic.StackType, "IPV6") {
-		if nic.Ipv6AccessType = s.body.Ipv6AccessType; nic.Ipv6AccessType == "INTERNAL" {
-			nic.Ipv6Address, nic.InternalIpv6PrefixLength = s.allocateIPv6(), 96
+		nic.Ipv6AccessType = s.body.Ipv6AccessType
+		if nic.Ipv6AccessType == "INTERNAL" {
+			nic.Ipv6Address = s.allocateIPv6()
+			nic.InternalIpv6PrefixLength = 96
 		} else {
 			nic.Ipv6AccessConfigs = []*compute.AccessConfig{{
 				Kind: "compute#accessConfig", Type: "DIRECT_IPV6", Name: "external-ipv6", NetworkTier: "PREMIUM",
@@ -120,8 +126,12 @@ func (c *Cloud) buildDisk(v *vm, d compute.AttachedDisk, index int) {
 	res.refresh = func() { disk.Users = c.userLinks(res.ref) }
 	completeDisk(&d, index)
 	// Compute does not echo initializeParams: the image shows only on the disk.
-	d.InitializeParams, d.Source, d.DiskSizeGb, d.Interface = nil, disk.SelfLink, disk.SizeGb, "SCSI"
-	v.disks, v.instance.Disks = append(v.disks, res), append(v.instance.Disks, &d)
+	d.InitializeParams = nil
+	d.Source = disk.SelfLink
+	d.DiskSizeGb = disk.SizeGb
+	d.Interface = "SCSI"
+	v.disks = append(v.disks, res)
+	v.instance.Disks = append(v.instance.Disks, &d)
 }
 
 // boot takes a machine to RUNNING, unless something else happens to it first.

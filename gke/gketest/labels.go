@@ -44,7 +44,8 @@ func checkTags(field string, tags []string) *apiError {
 }
 
 func checkMetadata(field string, m *compute.Metadata) *apiError {
-	total, seen := 0, map[string]bool{}
+	total := 0
+	seen := map[string]bool{}
 	for _, item := range m.Items {
 		size := 0
 		if item.Value != nil {

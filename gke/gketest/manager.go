@@ -57,7 +57,8 @@ func (g *manager) upToDate() bool {
 
 func (g *manager) describe() {
 	s := g.spec
-	s.TargetSize, s.ForceSendFields = int64(g.target), []string{"TargetSize"}
+	s.TargetSize = int64(g.target)
+	s.ForceSendFields = []string{"TargetSize"}
 	if g.surgeShows {
 		s.TargetSize = int64(max(g.target, len(g.members)-g.actions["DELETING"]))
 	}
@@ -103,9 +104,11 @@ func (c *Cloud) draftManager(s *compute.InstanceGroupManager, zoneScope string) 
 		&compute.InstanceGroupManagerInstanceLifecyclePolicy{DefaultActionOnFailure: "REPAIR", ForceUpdateOnRepair: "NO"})
 	s.UpdatePolicy = cmp.Or(s.UpdatePolicy, &compute.InstanceGroupManagerUpdatePolicy{})
 	p := s.UpdatePolicy
-	p.Type, p.MinimalAction = cmp.Or(p.Type, "OPPORTUNISTIC"), cmp.Or(p.MinimalAction, "REPLACE")
+	p.Type = cmp.Or(p.Type, "OPPORTUNISTIC")
+	p.MinimalAction = cmp.Or(p.MinimalAction, "REPLACE")
 	p.ReplacementMethod = cmp.Or(p.ReplacementMethod, "SUBSTITUTE")
-	p.MaxSurge, p.MaxUnavailable = cmp.Or(p.MaxSurge, &compute.FixedOrPercent{Fixed: 1}), cmp.Or(p.MaxUnavailable, &compute.FixedOrPercent{Fixed: 1})
+	p.MaxSurge = cmp.Or(p.MaxSurge, &compute.FixedOrPercent{Fixed: 1})
+	p.MaxUnavailable = cmp.Or(p.MaxUnavailable, &compute.FixedOrPercent{Fixed: 1})
 	for _, limit := range []*compute.FixedOrPercent{p.MaxSurge, p.MaxUnavailable} {
 		limit.Calculated = limit.Fixed + (limit.Percent*max(s.TargetSize, 1)+99)/100
 	}
@@ -158,7 +161,9 @@ func (c *Cloud) manage(res *resource, template ref, b *blueprint) *manager {
 }
 
 func (c *Cloud) useTemplate(g *manager, template ref, b *blueprint) {
-	g.template, g.blueprint, g.roll = template, b, nil
+	g.template = template
+	g.blueprint = b
+	g.roll = nil
 	if p := g.spec.UpdatePolicy; p.Type == "PROACTIVE" {
 		g.roll = &pace{int(p.MaxSurge.Calculated), int(p.MaxUnavailable.Calculated)}
 	}
@@ -396,7 +401,9 @@ func (c *Cloud) checkManagerUnused(g *manager) *apiError {
 
 // dissolve deletes a group's members, and the group after the last of them.
 func (c *Cloud) dissolve(g *manager) {
-	g.deleting, g.unready, g.group.unready = true, true, true
+	g.deleting = true
+	g.unready = true
+	g.group.unready = true
 	c.resize(g, 0)
 }
 
@@ -411,7 +418,12 @@ func (c *Cloud) deleteManager(in *call) (any, *apiError) {
 	if len(g.members) == 0 {
 		return c.operate(in, work{
 			target: g.ref,
-			begin:  func() *apiError { g.deleting, g.unready, g.group.unready = true, true, true; return nil },
+			begin: func() *apiError {
+				g.deleting = true
+				g.unready = true
+				g.group.unready = true
+				return nil
+			},
 			finish: func() *apiError { c.dissolve(g); return nil },
 		})
 	}
@@ -427,7 +439,8 @@ func (c *Cloud) listManagedInstances(in *call) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	items, next := make([]*resource, len(g.members)), ""
+	items := make([]*resource, len(g.members))
+	next := ""
 	for i, m := range g.inOrder() {
 		items[i] = &m.listed
 	}

@@ -51,7 +51,8 @@ func (m *member) describe() {
 		out.Version.Name = m.manager.spec.Versions[0].Name
 	}
 	if m.vm != nil {
-		out.Id, out.InstanceStatus = m.vm.id, m.vm.instance.Status
+		out.Id = m.vm.id
+		out.InstanceStatus = m.vm.instance.Status
 	}
 	if m.config != nil {
 		out.PreservedStateFromConfig = m.config.PreservedState
@@ -77,7 +78,8 @@ func (c *Cloud) addMember(g *manager, name string) *member {
 	}
 	m := &member{manager: g, name: name, template: g.template}
 	m.listed = resource{ref: m.ref(), body: &compute.ManagedInstance{}, refresh: m.describe}
-	g.members[name], g.sorted = m, nil
+	g.members[name] = m
+	g.sorted = nil
 	m.setAction("CREATING")
 	c.after(c.config.Delays.Operation, func() { c.attempt(m) })
 	return m
@@ -91,7 +93,8 @@ func (c *Cloud) attempt(m *member) {
 	}
 	defer m.changed()
 	m.template = g.template
-	if m.vm, m.failure = c.build(m.ref(), m.blueprint()); m.failure != nil {
+	m.vm, m.failure = c.build(m.ref(), m.blueprint())
+	if m.failure != nil {
 		g.errors = append(g.errors[max(len(g.errors)+1-maxErrors, 0):], &compute.InstanceManagedByIgmError{
 			Timestamp: c.timestamp(),
 			Error:     &compute.InstanceManagedByIgmErrorManagedInstanceError{Code: m.failure.code, Message: m.failure.message},
@@ -103,7 +106,8 @@ func (c *Cloud) attempt(m *member) {
 		c.after(c.config.Delays.Boot*(1<<min(m.attempts-1, 2)), func() { c.attempt(m) })
 		return
 	}
-	m.vm.member, m.attempts = m, 0
+	m.vm.member = m
+	m.attempts = 0
 	g.group.add(m.vm)
 	c.boot(m.vm, func() {
 		m.setAction("NONE")
@@ -114,7 +118,8 @@ func (c *Cloud) attempt(m *member) {
 // blueprint adds to the group's template what the group and the member override.
 func (m *member) blueprint() *blueprint {
 	g := m.manager
-	b, inst := *g.blueprint, *g.blueprint.instance
+	b := *g.blueprint
+	inst := *g.blueprint.instance
 	b.instance = &inst
 	number := func(r ref) string { r.project = ProjectNumber; return r.String() }
 	extra := map[string]string{"instance-template": number(g.template), "created-by": number(g.ref)}
@@ -222,7 +227,9 @@ func (c *Cloud) settle(g *manager) {
 		return
 	}
 	staying := g.staying()
-	total, current, ready := len(staying), 0, g.actions["NONE"]
+	total := len(staying)
+	current := 0
+	ready := g.actions["NONE"]
 	for _, m := range staying {
 		switch {
 		case m.template == g.template:

@@ -38,9 +38,11 @@ func (c *Cloud) seedNetworks() {
 		}
 		switch s.ipv6 {
 		case "INTERNAL":
-			body.StackType, body.InternalIpv6Prefix = "IPV4_IPV6", "fd20:1:2:3:0:0:0:0/64"
+			body.StackType = "IPV4_IPV6"
+			body.InternalIpv6Prefix = "fd20:1:2:3:0:0:0:0/64"
 		case "EXTERNAL":
-			body.StackType, body.ExternalIpv6Prefix = "IPV4_IPV6", "2001:db8:1:2:0:0:0:0/64"
+			body.StackType = "IPV4_IPV6"
+			body.ExternalIpv6Prefix = "2001:db8:1:2:0:0:0:0/64"
 		}
 		res := c.store(ref{Project, "regions/" + s.region, "subnetworks", s.name}, body)
 		c.subnets[res.ref] = &subnet{ref: res.ref, body: body, prefix: prefix, used: 1}

@@ -67,7 +67,8 @@ func (c *Cloud) operate(in *call, w work) (any, *apiError) {
 		}
 		op.Status, op.Progress, op.EndTime, op.ForceSendFields = "DONE", 100, c.timestamp(), nil
 		if err != nil {
-			op.Error, op.HttpErrorStatusCode = err.operationError(), int64(err.status)
+			op.Error = err.operationError()
+			op.HttpErrorStatusCode = int64(err.status)
 			op.HttpErrorMessage = strings.ToUpper(http.StatusText(err.status))
 		}
 		res.touch()

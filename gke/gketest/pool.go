@@ -30,7 +30,8 @@ type pool struct {
 
 func (c *Cloud) setSpec(p *pool, spec *container.NodePool) {
 	spec.Etag = c.fingerprint()
-	p.spec, p.shown = spec, nil
+	p.spec = spec
+	p.shown = nil
 }
 
 // fail records the outcome of an operation. A pool in ERROR stays there.
@@ -41,13 +42,15 @@ func (p *pool) fail(status string, err *apiError) {
 	if p.failure == nil || status == "ERROR" {
 		p.failedStatus = status
 	}
-	p.failure, p.shown = err, nil
+	p.failure = err
+	p.shown = nil
 }
 
 func (p *pool) describe() *container.NodePool {
 	unsettled := func(g *manager) bool { return !g.stable() || !g.upToDate() }
 	if p.failure != nil && !p.broken && !slices.ContainsFunc(p.managers, unsettled) {
-		p.failure, p.shown = nil, nil
+		p.failure = nil
+		p.shown = nil
 	}
 	status := "RUNNING"
 	switch {
@@ -69,7 +72,8 @@ func (p *pool) describe() *container.NodePool {
 		out.StatusMessage = p.failure.message
 		out.Conditions = []*container.StatusCondition{{CanonicalCode: p.failure.code, Message: p.failure.message}}
 	}
-	p.shown, p.json = &out, nil
+	p.shown = &out
+	p.json = nil
 	return p.shown
 }
 
@@ -141,7 +145,8 @@ func (c *Cloud) deletePool(in *call) (any, *apiError) {
 	return c.startOperation(in, p.cluster, task{
 		kind: "DELETE_NODE_POOL", pool: p, status: "STOPPING",
 		begin: func() {
-			if refused = c.checkZonesUnused(p, nil); refused == nil {
+			refused = c.checkZonesUnused(p, nil)
+			if refused == nil {
 				c.setZones(p, nil)
 			}
 		},

@@ -131,9 +131,11 @@ func checkNodes(groups ...*manager) (done bool, _ *apiError) {
 			if m.failure == nil || m.leaving() {
 				continue
 			}
-			code, cause := "UNAVAILABLE", "GCE_STOCKOUT"
+			code := "UNAVAILABLE"
+			cause := "GCE_STOCKOUT"
 			if m.failure.code == "QUOTA_EXCEEDED" {
-				code, cause = "RESOURCE_EXHAUSTED", "GCE_QUOTA_EXCEEDED"
+				code = "RESOURCE_EXHAUSTED"
+				cause = "GCE_QUOTA_EXCEEDED"
 			}
 			running := g.actions["NONE"]
 			return false, gkeError(code, "Google Compute Engine: Not all instances running in IGM after 35m2.4s. "+

@@ -40,8 +40,11 @@ func (c *Cloud) draftPool(k *cluster, s *container.NodePool) *apiError {
 	if !poolNamePattern.MatchString(s.Name) {
 		return badArgument(`Node_pool.name must be a match of regex '(?:[a-z](?:[-a-z0-9]{0,38}[a-z0-9])?)'.`)
 	}
-	s.SelfLink, s.PodIpv4CidrSize = k.link(Project, "clusters/"+k.name+"/nodePools/"+s.Name), 24
-	s.InstanceGroupUrls, s.Conditions, s.StatusMessage = nil, nil, ""
+	s.SelfLink = k.link(Project, "clusters/"+k.name+"/nodePools/"+s.Name)
+	s.PodIpv4CidrSize = 24
+	s.InstanceGroupUrls = nil
+	s.Conditions = nil
+	s.StatusMessage = ""
 	if len(s.Locations) == 0 {
 		s.Locations = k.zones
 	}
@@ -52,17 +55,22 @@ func (c *Cloud) draftPool(k *cluster, s *container.NodePool) *apiError {
 	s.NetworkConfig = cmp.Or(s.NetworkConfig, &container.NodeNetworkConfig{})
 	n := s.NetworkConfig
 	n.Subnetwork = ref{Project, "regions/" + Region, "subnetworks", path.Base(cmp.Or(n.Subnetwork, "default"))}.String()
-	n.PodRange, n.PodIpv4CidrBlock = cmp.Or(n.PodRange, "gke-"+k.name+"-pods"), cmp.Or(n.PodIpv4CidrBlock, "10.92.0.0/14")
+	n.PodRange = cmp.Or(n.PodRange, "gke-"+k.name+"-pods")
+	n.PodIpv4CidrBlock = cmp.Or(n.PodIpv4CidrBlock, "10.92.0.0/14")
 	n.NetworkTierConfig = cmp.Or(n.NetworkTierConfig, &container.NetworkTierConfig{NetworkTier: "NETWORK_TIER_DEFAULT"})
 
 	s.Config = cmp.Or(s.Config, &container.NodeConfig{})
 	config := s.Config
-	config.MachineType, config.ServiceAccount = cmp.Or(config.MachineType, "e2-medium"), cmp.Or(config.ServiceAccount, "default")
+	config.MachineType = cmp.Or(config.MachineType, "e2-medium")
+	config.ServiceAccount = cmp.Or(config.ServiceAccount, "default")
 	if d := config.BootDisk; d != nil {
-		config.DiskSizeGb, config.DiskType = cmp.Or(config.DiskSizeGb, d.SizeGb), cmp.Or(config.DiskType, d.DiskType)
+		config.DiskSizeGb = cmp.Or(config.DiskSizeGb, d.SizeGb)
+		config.DiskType = cmp.Or(config.DiskType, d.DiskType)
 	}
-	config.DiskSizeGb, config.DiskType = cmp.Or(config.DiskSizeGb, 100), cmp.Or(config.DiskType, "pd-balanced")
-	config.EffectiveCgroupMode, config.WindowsNodeConfig = "EFFECTIVE_CGROUP_MODE_V2", &container.WindowsNodeConfig{}
+	config.DiskSizeGb = cmp.Or(config.DiskSizeGb, 100)
+	config.DiskType = cmp.Or(config.DiskType, "pd-balanced")
+	config.EffectiveCgroupMode = "EFFECTIVE_CGROUP_MODE_V2"
+	config.WindowsNodeConfig = &container.WindowsNodeConfig{}
 	config.KubeletConfig = cmp.Or(config.KubeletConfig, &container.NodeKubeletConfig{
 		MaxParallelImagePulls: 2, ForceSendFields: []string{"InsecureKubeletReadonlyPortEnabled"},
 	})
@@ -99,7 +107,8 @@ func (c *Cloud) draftPool(k *cluster, s *container.NodePool) *apiError {
 func (c *Cloud) completePool(s *container.NodePool) *apiError {
 	config := s.Config
 	config.BootDisk = &container.BootDisk{DiskType: config.DiskType, SizeGb: config.DiskSizeGb}
-	if config.ImageType = strings.ToUpper(cmp.Or(config.ImageType, imageTypes[0])); !slices.Contains(imageTypes, config.ImageType) {
+	config.ImageType = strings.ToUpper(cmp.Or(config.ImageType, imageTypes[0]))
+	if !slices.Contains(imageTypes, config.ImageType) {
 		return badArgument("Image type %q is not supported.", config.ImageType)
 	}
 	model := "on-demand"
@@ -211,7 +220,7 @@ func checkReservation(r *container.ReservationAffinity) *apiError {
 func draftAutoscaling(s *container.NodePool) *apiError {
 	a := cmp.Or(s.Autoscaling, &container.NodePoolAutoscaling{})
 	switch {
-	case !a.Enabled && (s.Config.FlexStart || s.QueuedProvisioning != nil && s.QueuedProvisioning.Enabled):
+	case !a.Enabled && (s.Config.FlexStart || (s.QueuedProvisioning != nil && s.QueuedProvisioning.Enabled)):
 		return badArgument("Flex-start and queued provisioning require autoscaling.")
 	case !a.Enabled:
 		s.Autoscaling = nil
@@ -232,7 +241,8 @@ func sliceHosts(s *container.NodePool) int64 {
 	if s.PlacementPolicy == nil || perHost == 0 || strings.HasPrefix(family, "nvidia-") {
 		return 0
 	}
-	sides, dimensions := strings.Split(s.PlacementPolicy.TpuTopology, "x"), 3
+	sides := strings.Split(s.PlacementPolicy.TpuTopology, "x")
+	dimensions := 3
 	if family == "ct5lp" || family == "ct6e" {
 		dimensions = 2
 	}
@@ -255,7 +265,7 @@ func checkTopology(s *container.NodePool) *apiError {
 	case p == nil || p.TpuTopology == "":
 	case sliceHosts(s) == 0:
 		return badArgument("TPU topology %q is not supported on machine type %q.", p.TpuTopology, s.Config.MachineType)
-	case p.Type != "COMPACT" && p.PolicyName == "" || len(s.Locations) != 1:
+	case (p.Type != "COMPACT" && p.PolicyName == "") || len(s.Locations) != 1:
 		return badArgument("A TPU slice requires compact placement in a single zone.")
 	}
 	return nil

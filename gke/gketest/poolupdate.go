@@ -59,13 +59,18 @@ func updateEffect(in *call) (effect, *apiError) {
 
 // updatedSpec applies an update to a copy of a pool's spec.
 func updatedSpec(old *container.NodePool, req *container.UpdateNodePoolRequest) (*container.NodePool, *apiError) {
-	s, config := *old, *old.Config
+	s := *old
+	config := *old.Config
 	s.Config = &config
-	s.Version, s.UpgradeSettings = cmp.Or(req.NodeVersion, s.Version), cmp.Or(req.UpgradeSettings, s.UpgradeSettings)
-	config.MachineType, config.ImageType = cmp.Or(req.MachineType, config.MachineType), cmp.Or(req.ImageType, config.ImageType)
-	config.DiskType, config.DiskSizeGb = cmp.Or(req.DiskType, config.DiskType), cmp.Or(req.DiskSizeGb, config.DiskSizeGb)
+	s.Version = cmp.Or(req.NodeVersion, s.Version)
+	s.UpgradeSettings = cmp.Or(req.UpgradeSettings, s.UpgradeSettings)
+	config.MachineType = cmp.Or(req.MachineType, config.MachineType)
+	config.ImageType = cmp.Or(req.ImageType, config.ImageType)
+	config.DiskType = cmp.Or(req.DiskType, config.DiskType)
+	config.DiskSizeGb = cmp.Or(req.DiskSizeGb, config.DiskSizeGb)
 	config.MaxRunDuration = cmp.Or(req.MaxRunDuration, config.MaxRunDuration)
-	config.KubeletConfig, config.LinuxNodeConfig = cmp.Or(req.KubeletConfig, config.KubeletConfig), cmp.Or(req.LinuxNodeConfig, config.LinuxNodeConfig)
+	config.KubeletConfig = cmp.Or(req.KubeletConfig, config.KubeletConfig)
+	config.LinuxNodeConfig = cmp.Or(req.LinuxNodeConfig, config.LinuxNodeConfig)
 	switch {
 	case len(req.Locations) > 0:
 		s.Locations = req.Locations
@@ -109,7 +114,9 @@ func (c *Cloud) updatePool(in *call) (any, *apiError) {
 		t = c.relocation(p, spec)
 	case keepsNodes:
 	}
-	t.kind, t.pool, t.status = "UPGRADE_NODES", p, "RECONCILING"
+	t.kind = "UPGRADE_NODES"
+	t.pool = p
+	t.status = "RECONCILING"
 	return c.startOperation(in, p.cluster, t)
 }
 
@@ -117,7 +124,8 @@ func (c *Cloud) relocation(p *pool, spec *container.NodePool) task {
 	var refused *apiError
 	return task{
 		begin: func() {
-			if refused = c.checkZonesUnused(p, spec.Locations); refused == nil {
+			refused = c.checkZonesUnused(p, spec.Locations)
+			if refused == nil {
 				c.setZones(p, spec.Locations)
 			}
 		},

@@ -18,7 +18,8 @@ func (in *call) parsePath() string {
 		return ""
 	}
 	t := &in.target
-	t.project, parts = projectID(unescape(parts[0])), parts[1:]
+	t.project = projectID(unescape(parts[0]))
+	parts = parts[1:]
 	shape := ""
 	switch {
 	case (parts[0] == "global" || parts[0] == "aggregated") && len(parts) > 1:
@@ -35,7 +36,8 @@ func (in *call) parsePath() string {
 		if parts[name] == "" {
 			return ""
 		}
-		t.name, parts[name] = unescape(parts[name]), "*"
+		t.name = unescape(parts[name])
+		parts[name] = "*"
 	}
 	return shape + strings.Join(parts, "/")
 }
@@ -46,7 +48,8 @@ func (in *call) parseContainerPath(rest string) string {
 	parts[len(parts)-1] = last
 	for i, into := range []*string{&in.target.project, &in.target.scope, &in.target.name, &in.pool} {
 		if 2*i < len(parts) && parts[2*i] != "" {
-			*into, parts[2*i] = unescape(parts[2*i]), "*"
+			*into = unescape(parts[2*i])
+			parts[2*i] = "*"
 		}
 	}
 	in.target.project = projectID(in.target.project)

@@ -128,7 +128,8 @@ type route struct {
 func (c *Cloud) serve(r *http.Request, body []byte, outside bool) Reply {
 	in := &call{Request: Request{Path: r.URL.EscapedPath(), Query: r.URL.Query(), Body: body}, outside: outside}
 	in.route = c.routes[r.Method+" "+in.parsePath()]
-	in.Method, in.Write = in.route.method, in.route.write
+	in.Method = in.route.method
+	in.Write = in.route.write
 	if d := c.config.Discovery; d != nil {
 		if err := d.validate(r.Method, in.Request); err != nil {
 			in.Violation = err.Error()
@@ -139,7 +140,8 @@ func (c *Cloud) serve(r *http.Request, body []byte, outside bool) Reply {
 	in.Time = c.now
 	reply := c.answer(in)
 	if !outside {
-		in.Status, in.ReplyBytes = reply.Status, len(reply.Body)
+		in.Status = reply.Status
+		in.ReplyBytes = len(reply.Body)
 		c.log = append(c.log, in.Request)
 	}
 	return reply

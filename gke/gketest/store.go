@@ -61,9 +61,11 @@ func parseLink(field, link, collection string) (ref, *apiError) {
 	for _, base := range []string{computeBase, "https://compute.googleapis.com/compute/v1/", "https://www.googleapis.com/compute/beta/"} {
 		path = strings.TrimPrefix(path, base)
 	}
-	r, parts := ref{project: Project}, strings.Split(strings.TrimPrefix(path, "/"), "/")
+	r := ref{project: Project}
+	parts := strings.Split(strings.TrimPrefix(path, "/"), "/")
 	if len(parts) > 2 && parts[0] == "projects" {
-		r.project, parts = projectID(parts[1]), parts[2:]
+		r.project = projectID(parts[1])
+		parts = parts[2:]
 	}
 	switch {
 	case len(parts) == 3 && parts[0] == "global":
@@ -96,7 +98,10 @@ type resource struct {
 	json    []byte
 }
 
-func (r *resource) touch() { r.fresh, r.json = false, nil }
+func (r *resource) touch() {
+	r.fresh = false
+	r.json = nil
+}
 
 func (r *resource) current() any {
 	if !r.fresh && r.refresh != nil {
@@ -184,7 +189,8 @@ func (c *Cloud) store(r ref, body any) *resource {
 		t = &table{byName: map[string]*resource{}}
 		c.tables[r.named("")] = t
 	}
-	t.byName[r.name], t.sorted = res, nil
+	t.byName[r.name] = res
+	t.sorted = nil
 	return res
 }
 
@@ -228,7 +234,8 @@ func (c *Cloud) erase(res *resource) {
 // setUses records what res refers to, and so keeps from being deleted.
 func (c *Cloud) setUses(res *resource, uses ...ref) {
 	for _, used := range res.uses {
-		if delete(c.users[used], res.ref); len(c.users[used]) == 0 {
+		delete(c.users[used], res.ref)
+		if len(c.users[used]) == 0 {
 			delete(c.users, used)
 		}
 	}

@@ -14,9 +14,11 @@ const sampleEvery = 100 * time.Millisecond
 
 // watchMemory samples a process and its descendants. stop returns the most that they held together, in MiB.
 func watchMemory(pid int) (stop func() float64) {
-	done, result := make(chan struct{}), make(chan float64)
+	done := make(chan struct{})
+	result := make(chan float64)
 	go func() {
-		tick, most := time.NewTicker(sampleEvery), 0
+		tick := time.NewTicker(sampleEvery)
+		most := 0
 		defer tick.Stop()
 		for {
 			most = max(most, residentBytes(strconv.Itoa(pid)))

@@ -26,7 +26,8 @@ func listRequests(m measurement, each bool) string {
 	var out strings.Builder
 	count := map[string]int{}
 	for _, r := range slices.SortedFunc(slices.Values(m.requests), func(a, b labproxy.Exchange) int { return a.Sent.Compare(b.Sent) }) {
-		if count[kind(r)]++; each {
+		count[kind(r)]++
+		if each {
 			fmt.Fprintf(&out, "%7.2fs %5.2fs %d %s %s\n", r.Sent.Sub(m.began).Seconds(), r.Took.Seconds(), r.Status, kind(r), r.Query)
 		}
 	}

@@ -53,7 +53,8 @@ func openTofu(ctx context.Context, program, plugins, dir, name string) (tool, er
 	}
 	command := func(ctx context.Context, args ...string) *exec.Cmd {
 		cmd := exec.CommandContext(ctx, program, append(args, "-input=false", "-no-color")...)
-		cmd.Dir, cmd.Env = dir, []string{"TF_CLI_CONFIG_FILE=" + config, "CHECKPOINT_DISABLE=1"}
+		cmd.Dir = dir
+		cmd.Env = []string{"TF_CLI_CONFIG_FILE=" + config, "CHECKPOINT_DISABLE=1"}
 		return cmd
 	}
 	if output, err := command(ctx, "init").CombinedOutput(); err != nil {
@@ -84,7 +85,8 @@ func (t tool) measure(ctx context.Context, proxy *labproxy.Proxy) ([]measurement
 			_, cleanup := t.run(context.WithoutCancel(ctx), proxy, 0)
 			return nil, errors.Join(fmt.Errorf("%s, %s: %w", t.name, s.name, err), cleanup)
 		}
-		measurements, size = append(measurements, m), s.size
+		measurements = append(measurements, m)
+		size = s.size
 	}
 	return measurements, nil
 }
@@ -97,7 +99,8 @@ func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measure
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	m := measurement{began: time.Now()}
 	var output strings.Builder
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {
 		return m, err
 	}
@@ -115,7 +118,8 @@ func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measure
 
 // check makes sure, from the writes that the cloud accepted, that a step did its work.
 func check(requests []labproxy.Exchange, from, to int) error {
-	servers, writes := from, 0
+	servers := from
+	writes := 0
 	for _, r := range requests {
 		if !r.Write() || r.Status >= 300 {
 			continue

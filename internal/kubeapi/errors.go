@@ -82,7 +82,8 @@ func (req request) refusal(e *provider.Error) *provider.Error {
 	switch status := known.Status(); {
 	case status.Code != http.StatusNotFound:
 	case e.Code == provider.ErrNotFound && status.Details.Kind == "namespaces":
-		e.Code, e.Field = provider.ErrInvalid, "Namespace"
+		e.Code = provider.ErrInvalid
+		e.Field = "Namespace"
 	case e.Code != provider.ErrNotFound || req.name == nil || status.Details.Name != *req.name:
 		e.Code, e.Message = provider.ErrFailed, "the server does not offer "+req.resource.GroupResource().String()+": "+e.Message
 	}

@@ -86,9 +86,12 @@ func load(cfg Config) (*rest.Config, string, error) {
 		return rest.CopyConfig(cfg.RESTConfig), cfg.Namespace, nil
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = cfg.Kubeconfig, nil, false
+	rules.ExplicitPath = cfg.Kubeconfig
+	rules.MigrationRules = nil
+	rules.WarnIfAllMissing = false
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: cfg.Context}
-	overrides.ClusterInfo.Server, overrides.Context.Namespace = cfg.Endpoint, cfg.Namespace
+	overrides.ClusterInfo.Server = cfg.Endpoint
+	overrides.Context.Namespace = cfg.Namespace
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 	config, err := loader.ClientConfig()
 	if err != nil {

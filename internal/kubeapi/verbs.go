@@ -127,7 +127,8 @@ func (c *Client) Patch(ctx context.Context, r Resource, name string, patch any) 
 
 func (c *Client) store(ctx context.Context, req request) (metav1.ObjectMeta, error) {
 	// Without this a server drops a field that it does not know, with only a warning.
-	req.accept, req.query = mediaMetadata, url.Values{"fieldValidation": {metav1.FieldValidationStrict}}
+	req.accept = mediaMetadata
+	req.query = url.Values{"fieldValidation": {metav1.FieldValidationStrict}}
 	var stored metav1.PartialObjectMetadata
 	err := c.do(ctx, req, &stored)
 	if err == nil && stored.UID == "" {
@@ -143,7 +144,7 @@ func (c *Client) Delete(ctx context.Context, r Resource, name string, uid types.
 		Preconditions: &metav1.Preconditions{UID: &uid}, PropagationPolicy: &propagation,
 	}
 	err := c.do(ctx, request{method: http.MethodDelete, resource: r, name: &name, body: options, accept: mediaJSON}, &struct{}{})
-	if errors.Is(err, provider.ErrNotFound) || errors.Is(err, provider.ErrConflict) && strings.Contains(err.Error(), "UID") {
+	if errors.Is(err, provider.ErrNotFound) || (errors.Is(err, provider.ErrConflict) && strings.Contains(err.Error(), "UID")) {
 		return nil
 	}
 	return err
@@ -160,7 +161,8 @@ type request struct {
 }
 
 func (c *Client) url(req request) string {
-	u, r := *c.server, req.resource
+	u := *c.server
+	r := req.resource
 	if r.Group == "" {
 		u.Path += "/api/" + r.Version
 	} else {

@@ -78,7 +78,8 @@ func StartPod(t testing.TB, env []string, args ...string) *Pod {
 	require.NoError(t, err)
 	defer log.Close()
 	p.cmd.Env = append(append(os.Environ(), env...), RunMain+"=1")
-	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.Stdout = log
+	p.cmd.Stderr = log
 	require.NoError(t, p.cmd.Start())
 	t.Cleanup(func() {
 		p.Kill()

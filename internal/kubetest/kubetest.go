@@ -127,7 +127,8 @@ func (c *Cluster) runControllers(t testing.TB, controllers []Controller) {
 		"--kubeconfig="+c.Kubeconfig(t, ""), "--controllers="+strings.Join(names, ","),
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000")
 	var output strings.Builder
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	require.NoError(t, cmd.Start(), "starting kube-controller-manager")
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()

@@ -167,8 +167,11 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, service, origin 
 	if err != nil {
 		return err
 	}
-	if e.Status, e.Took = resp.StatusCode, time.Since(e.Sent); e.Write() {
-		e.Body, e.Reply = body, reply
+	e.Status = resp.StatusCode
+	e.Took = time.Since(e.Sent)
+	if e.Write() {
+		e.Body = body
+		e.Reply = reply
 	} else if e.login() {
 		if err := p.learn(reply); err != nil {
 			return err

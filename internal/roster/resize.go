@@ -25,7 +25,8 @@ func Rezone(sizes Sizes, zones []string) Sizes {
 // Rezone is [Rezone] for a group that has members. A zone that returns before
 // it has been emptied takes back the places that no machine holds elsewhere.
 func (g Group) Rezone(zones []string) Sizes {
-	sizes, held := Rezone(g.Sizes, zones), map[string]int{}
+	sizes := Rezone(g.Sizes, zones)
+	held := map[string]int{}
 	for _, m := range g.Members {
 		if !m.Leaving && !expendable(m) {
 			held[m.Zone]++
@@ -60,7 +61,8 @@ func (s Sizes) grow(n int) {
 // cannot tell whether their successors are ready.
 func Resize(g Group, r provider.Resize) (Sizes, []string, error) {
 	sizes := maps.Clone(g.Sizes)
-	zones, excess := slices.Sorted(maps.Keys(sizes)), sizes.Total()-r.Size
+	zones := slices.Sorted(maps.Keys(sizes))
+	excess := sizes.Total() - r.Size
 	if r.Zone != "" {
 		zones, excess = []string{r.Zone}, sizes[r.Zone]-r.Size
 	}

@@ -68,7 +68,8 @@ func setDefaults(obj api.Object) {
 
 // validate checks obj, and its change from old if that is not nil.
 func validate(obj, old api.Object) field.ErrorList {
-	kind, spec := api.KindOf(obj), field.NewPath("spec")
+	kind := api.KindOf(obj)
+	spec := field.NewPath("spec")
 	validName := apivalidation.NameIsDNSSubdomain
 	switch kind {
 	case api.KindMachine, api.KindNetworkInterface, api.KindPrefix, api.KindLoadBalancer, api.KindLoadBalancerRouting:
@@ -163,7 +164,8 @@ func validateLoadBalancer(spec api.LoadBalancerSpec, path *field.Path) field.Err
 	}
 	seen := map[corev1.Protocol][]api.Port{}
 	for i, port := range spec.Ports {
-		path, protocol := path.Child("ports").Index(i), cmp.Or(port.Protocol, corev1.ProtocolTCP)
+		path := path.Child("ports").Index(i)
+		protocol := cmp.Or(port.Protocol, corev1.ProtocolTCP)
 		// The real server never checks the first port of a protocol.
 		if len(seen[protocol]) > 0 {
 			for _, message := range validation.IsValidPortNum(int(port.Port)) {

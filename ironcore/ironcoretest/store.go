@@ -114,7 +114,8 @@ func (s *store) Delete(obj api.Object, propagation metav1.DeletionPropagation) e
 // put stores obj as a new version, or removes it if it is deleted and has no finalizer left.
 func (s *store) put(obj api.Object) {
 	key := standin.KeyOf(obj)
-	in, before := collection{key.Kind, key.Namespace}, s.Get(key)
+	in := collection{key.Kind, key.Namespace}
+	before := s.Get(key)
 	s.version++
 	api.SetKind(obj)
 	obj.SetResourceVersion(strconv.Itoa(s.version))

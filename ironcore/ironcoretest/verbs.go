@@ -72,7 +72,9 @@ func (c *Cloud) handle(r *http.Request, body []byte, reply http.Header) (int, []
 		reply.Set("Content-Type", "text/plain; charset=utf-8")
 		return http.StatusNotFound, []byte("404 page not found\n")
 	}
-	q.query, q.body, q.reply = r.URL.Query(), body, reply
+	q.query = r.URL.Query()
+	q.body = body
+	q.reply = reply
 	q.metadataOnly = strings.Contains(r.Header.Get("Accept"), ";as="+metadataKind)
 	encoded, err := c.dispatch(r, &q)
 	if err != nil {
@@ -96,14 +98,17 @@ func (c *Cloud) route(path string) (q call, ok bool) {
 	var version string
 	switch {
 	case len(parts) > 2 && parts[0] == "api":
-		version, parts = parts[1], parts[2:]
+		version = parts[1]
+		parts = parts[2:]
 	case len(parts) > 3 && parts[0] == "apis":
-		version, parts = parts[1]+"/"+parts[2], parts[3:]
+		version = parts[1] + "/" + parts[2]
+		parts = parts[3:]
 	default:
 		return q, false
 	}
 	if len(parts) > 2 && parts[0] == "namespaces" {
-		q.Namespace, parts = parts[1], parts[2:]
+		q.Namespace = parts[1]
+		parts = parts[2:]
 	}
 	if q.Kind, ok = c.kinds[version+"/"+parts[0]]; !ok || q.Kind.Namespaced() != (q.Namespace != "") {
 		return q, false
@@ -176,17 +181,21 @@ func (c *Cloud) list(q *call) ([]byte, error) {
 		p = page{c.store.entries(collection{q.Kind, q.Namespace}, match), c.store.version, now.Add(pageLifetime)}
 	}
 
-	items, next := p.entries, ""
+	items := p.entries
+	next := ""
 	if limit, _ := strconv.Atoi(q.query.Get("limit")); limit > 0 && limit < len(items) {
 		next = "page-" + strconv.Itoa(len(c.requests))
 		items, p.entries = items[:limit], items[limit:]
 		c.pages[next] = p
 	}
-	kind, version := string(q.Kind), q.Kind.GroupVersion()
+	kind := string(q.Kind)
+	version := q.Kind.GroupVersion()
 	if q.metadataOnly {
-		kind, version = metadataKind, metav1.SchemeGroupVersion
+		kind = metadataKind
+		version = metav1.SchemeGroupVersion
 	}
-	size, encoded := 200, make([][]byte, len(items))
+	size := 200
+	encoded := make([][]byte, len(items))
 	for i, e := range items {
 		encoded[i] = q.encode(e)
 		size += len(encoded[i]) + 1

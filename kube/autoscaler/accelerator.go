@@ -92,7 +92,8 @@ func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine
 		node.Labels[labelTPU], node.Labels[labelTPUTopology] = kind, topologyOf(t)
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: string(resourceTPU), Value: "present", Effect: corev1.TaintEffectNoSchedule})
 	}
-	gpus, total := gpusOf(t, machine), 0
+	gpus := gpusOf(t, machine)
+	total := 0
 	for _, gpu := range gpus {
 		total += gpu.Count
 	}
@@ -109,7 +110,7 @@ func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine
 // for the TPU, if that is known, and the chips in one machine, or 0 if it has none.
 func tpuOf(machineType string) (kind string, chips int) {
 	parts := strings.Split(machineType, "-")
-	if len(parts) != 3 || !strings.HasPrefix(parts[0], "ct") && !strings.HasPrefix(parts[0], "tpu") {
+	if len(parts) != 3 || (!strings.HasPrefix(parts[0], "ct") && !strings.HasPrefix(parts[0], "tpu")) {
 		return "", 0
 	}
 	number, ok := strings.CutSuffix(parts[2], "t")

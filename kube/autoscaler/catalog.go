@@ -33,7 +33,7 @@ func (c *catalog) location(ctx context.Context, e *entry) (provider.Zone, error)
 	where := provider.Zone{Name: e.zone}
 	for i, z := range zones {
 		switch {
-		case z.Name == e.zone || e.zone == "" && len(zones) == 1:
+		case z.Name == e.zone || (e.zone == "" && len(zones) == 1):
 			return z, nil
 		case i == 0:
 			where.Region = z.Region

@@ -88,7 +88,8 @@ func (s *Server) arrive(g *group) (leave func()) {
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if g.callers--; g.callers == 0 {
+		g.callers--
+		if g.callers == 0 {
 			g.nudge.raise()
 		}
 	}
@@ -97,7 +98,8 @@ func (s *Server) arrive(g *group) (leave func()) {
 // certain returns the group's offer, after reading it again if it is in doubt.
 func (s *Server) certain(ctx context.Context, g *group) (*offer, error) {
 	s.mu.Lock()
-	o, doubtful := g.offer, g.doubtful
+	o := g.offer
+	doubtful := g.doubtful
 	s.mu.Unlock()
 	if !doubtful {
 		return o, nil
@@ -127,9 +129,10 @@ func (s *Server) conclude(g *group, result *provider.NodeGroup, err error, show 
 	g.changed = s.changes
 	// A refusal comes from a fresh read. After any other failure a write may be on its way.
 	refused := errors.Is(err, provider.ErrInvalid) || errors.Is(err, provider.ErrConflict)
-	g.doubtful = g.doubtful && o == nil || err != nil && !refused
+	g.doubtful = (g.doubtful && o == nil) || (err != nil && !refused)
 	if o != nil && (err == nil || refused) {
-		g.offer, g.aheadUntil = o, time.Time{}
+		g.offer = o
+		g.aheadUntil = time.Time{}
 	}
 	if ahead {
 		g.aheadUntil = time.Now().Add(maxLag)
@@ -155,7 +158,8 @@ func showSize(g *provider.NodeGroup, zone string, size int) bool {
 func showRemoval(g *provider.NodeGroup, named map[string]bool) (changed bool) {
 	for i := range g.Status.Members {
 		if m := &g.Status.Members[i]; !m.Leaving && (named[m.ID] || named[m.ProviderID] || named[m.Name]) {
-			m.Leaving, changed = true, true
+			m.Leaving = true
+			changed = true
 			addPlaces(g, m.Zone, -1)
 		}
 	}

@@ -62,7 +62,8 @@ func offerOf(g *provider.NodeGroup) *offer {
 	o.shareBounds()
 
 	members := g.Status.Members
-	o.byID, o.byName = make(map[string]place, 2*len(members)), make(map[string]place, len(members))
+	o.byID = make(map[string]place, 2*len(members))
+	o.byName = make(map[string]place, len(members))
 	for i := range members {
 		m := &members[i]
 		p := place{cmp.Or(byZone[m.Zone], byZone[""]), m}
@@ -73,7 +74,8 @@ func offerOf(g *provider.NodeGroup) *offer {
 		if p.entry != nil {
 			p.entry.members = append(p.entry.members, m)
 		}
-		o.byID[placeholder(g.Spec.Name, m.ID)], o.byName[m.Name] = p, p
+		o.byID[placeholder(g.Spec.Name, m.ID)] = p
+		o.byName[m.Name] = p
 		if m.ProviderID != "" {
 			o.byID[m.ProviderID] = p
 		}
@@ -95,7 +97,8 @@ func (o *offer) shareBounds() {
 	}
 	for _, e := range o.entries {
 		e.max = max(e.size+bounds.Max-o.Status.TargetSize, e.min)
-		if e.slice = sliceSize(o.Spec); e.slice == 0 {
+		e.slice = sliceSize(o.Spec)
+		if e.slice == 0 {
 			continue
 		}
 		// The autoscaler fills such a group to its maximum.

@@ -44,13 +44,15 @@ func (s *Server) deleteNodes(ctx context.Context, request *wire.DeleteRequest) (
 func (s *Server) removalOf(e *entry, nodes []*wire.Node) (*removal, error) {
 	r := &removal{result: make(chan error, 1)}
 	for i, node := range nodes {
-		field, providerID := fmt.Sprintf("nodes[%d]", i), s.providerIDOf(node)
+		field := fmt.Sprintf("nodes[%d]", i)
+		providerID := s.providerIDOf(node)
 		ref := cmp.Or(providerID, node.GetName())
 		switch p := e.offer.find(providerID, node.GetName()); {
 		case ref == "":
 			return nil, provider.Invalid(field, "it has neither a provider ID nor a name")
 		case p.member == nil:
-			r.members, r.unsure = append(r.members, strings.TrimPrefix(ref, placeholder(e.offer.Spec.Name, ""))), true
+			r.members = append(r.members, strings.TrimPrefix(ref, placeholder(e.offer.Spec.Name, "")))
+			r.unsure = true
 		case p.entry != e:
 			return nil, provider.Invalid(field, "%q is in zone %s, so not a member of %s", ref, p.member.Zone, e.id)
 		case !p.member.Leaving:
@@ -60,7 +62,8 @@ func (s *Server) removalOf(e *entry, nodes []*wire.Node) (*removal, error) {
 	if e.slice == 0 {
 		return r, nil
 	}
-	named, spared := 0, 0
+	named := 0
+	spared := 0
 	for _, m := range e.members {
 		if slices.Contains(r.members, m.ID) {
 			named++

@@ -120,7 +120,8 @@ func (s *Server) keepListing(ctx context.Context) {
 
 func (s *Server) list(ctx context.Context) error {
 	s.mu.Lock()
-	this, began := s.next, s.changes
+	this := s.next
+	began := s.changes
 	s.next = newListing()
 	select {
 	case <-s.wanted:
@@ -139,7 +140,8 @@ func (s *Server) list(ctx context.Context) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.listErr = err; err != nil {
+	s.listErr = err
+	if err != nil {
 		return err
 	}
 	s.install(offers, began)
@@ -156,10 +158,12 @@ func (s *Server) install(offers map[string]*offer, began uint64) {
 			g = &group{name: name, turn: make(chan struct{}, 1), nudge: newSignal(), offer: o}
 			s.groups[name] = g
 		}
-		if g.changed > began || time.Now().Before(g.aheadUntil) && !o.sameSizes(g.offer) {
+		if g.changed > began || (time.Now().Before(g.aheadUntil) && !o.sameSizes(g.offer)) {
 			continue
 		}
-		g.offer, g.doubtful, g.aheadUntil = o, false, time.Time{}
+		g.offer = o
+		g.doubtful = false
+		g.aheadUntil = time.Time{}
 		s.review(g, len(offers))
 	}
 }

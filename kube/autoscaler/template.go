@@ -42,7 +42,8 @@ func (s *Server) template(ctx context.Context, r *wire.GroupRequest) (*wire.Temp
 
 // nextNode returns the Node that an entry's next member will register.
 func (s *Server) nextNode(e *entry, machine *provider.MachineType, where provider.Zone) *corev1.Node {
-	spec, name := e.offer.Spec, provider.Name("template", e.id)
+	spec := e.offer.Spec
+	name := provider.Name("template", e.id)
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
 			corev1.LabelHostname:           name,
@@ -88,7 +89,8 @@ func (s *Server) nextNode(e *entry, machine *provider.MachineType, where provide
 func allocatable(capacity, reserved corev1.ResourceList) corev1.ResourceList {
 	left := capacity.DeepCopy()
 	for name, quantity := range left {
-		if quantity.Sub(reserved[name]); quantity.Sign() < 0 {
+		quantity.Sub(reserved[name])
+		if quantity.Sign() < 0 {
 			quantity.Set(0)
 		}
 		left[name] = quantity

@@ -31,7 +31,8 @@ type work struct {
 
 // review gives the worker what a listing of that many groups shows to be left of one.
 func (s *Server) review(g *group, groups int) {
-	settled, first := g.offer.Status.State == provider.StateRunning, s.listedAt.IsZero()
+	settled := g.offer.Status.State == provider.StateRunning
+	first := s.listedAt.IsZero()
 	switch {
 	case first && !settled:
 		s.assign(g, 0)
@@ -40,7 +41,8 @@ func (s *Server) review(g *group, groups int) {
 		// balancers, or left of its members. So each gets a pass, about one a second.
 		s.assign(g, rand.N(time.Duration(groups)*time.Second))
 	case settled && g.work.foreign:
-		g.work.due, g.work.foreign = time.Time{}, false
+		g.work.due = time.Time{}
+		g.work.foreign = false
 	case !settled && !g.work.claimed && g.work.due.IsZero():
 		s.assign(g, takeOverAfter)
 		g.work.foreign = true
@@ -49,7 +51,8 @@ func (s *Server) review(g *group, groups int) {
 
 // assign asks for a pass over the group after a delay.
 func (s *Server) assign(g *group, delay time.Duration) {
-	g.work.due, g.work.foreign = time.Now().Add(delay), false
+	g.work.due = time.Now().Add(delay)
+	g.work.foreign = false
 	g.nudge.raise()
 	s.unfinished.raise()
 }
@@ -110,7 +113,8 @@ func (s *Server) pass(ctx context.Context, g *group) {
 	s.mu.Lock()
 	begin := g.callers == 0 && !g.work.due.IsZero() && s.groups[g.name] == g
 	if begin {
-		g.work.due, g.work.foreign = time.Time{}, false
+		g.work.due = time.Time{}
+		g.work.foreign = false
 	}
 	s.mu.Unlock()
 	if !begin {

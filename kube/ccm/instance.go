@@ -31,7 +31,8 @@ func (i instances) checkConfig() error {
 	if !ok {
 		return nil
 	}
-	e.Resource, e.Field = provider.Ref{}, "instanceLabels"+key
+	e.Resource = provider.Ref{}
+	e.Field = "instanceLabels" + key
 	return e
 }
 
@@ -122,7 +123,7 @@ func nodeAddresses(addresses []provider.Address) []corev1.NodeAddress {
 // would otherwise leave its Nodes uninitialized for good.
 func labelValue(text string) string {
 	text = strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '_' || r == '.' {
+		if ('a' <= r && r <= 'z') || ('A' <= r && r <= 'Z') || ('0' <= r && r <= '9') || r == '_' || r == '.' {
 			return r
 		}
 		return '-'

@@ -31,7 +31,8 @@ func (l loadBalancers) checkConfig() error {
 	if e == nil {
 		return nil
 	}
-	e.Resource, e.Field = provider.Ref{}, "loadBalancers."+strings.TrimPrefix(e.Field, "listeners[0].")
+	e.Resource = provider.Ref{}
+	e.Field = "loadBalancers." + strings.TrimPrefix(e.Field, "listeners[0].")
 	return e
 }
 
@@ -81,7 +82,7 @@ func (l loadBalancers) EnsureLoadBalancer(ctx context.Context, _ string, service
 // that it has. A slip in the configuration must not change every Service's.
 func asksForNewAddress(spec provider.LoadBalancerSpec, current *provider.LoadBalancer) bool {
 	requested, err := netip.ParseAddr(spec.Address)
-	return spec.Internal != current.Spec.Internal || err == nil && requested != current.Status.Address
+	return spec.Internal != current.Spec.Internal || (err == nil && requested != current.Status.Address)
 }
 
 // UpdateLoadBalancer need not finish: after any error the controller calls EnsureLoadBalancer.

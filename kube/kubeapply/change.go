@@ -73,7 +73,8 @@ func (c *change) plan(ctx context.Context) (apply.Step, error) {
 
 // submit applies the desired object over current.
 func (c *change) submit(ctx context.Context, current *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
-	config, set := c.desired.DeepCopy(), c.request.Set
+	config := c.desired.DeepCopy()
+	set := c.request.Set
 	if current != nil {
 		// Only creation marks an object, but every apply must repeat the mark to keep it.
 		set = c.setOf(current)
@@ -183,7 +184,8 @@ func (c *change) revert(ctx context.Context) error {
 		return c.remove(ctx, current)
 	}
 
-	before, after := ownership(c.before, manager), ownership(c.after, manager)
+	before := ownership(c.before, manager)
+	after := ownership(c.after, manager)
 	taken := before.others.Difference(after.others).Intersection(after.ours)
 	config := project(c.before, before.ours.Union(taken))
 	if current.GetUID() == c.after.GetUID() && reflect.DeepEqual(project(current, ownership(current, manager).ours), config) {

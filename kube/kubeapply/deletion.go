@@ -27,7 +27,7 @@ type deletion struct {
 
 func (d *deletion) plan(ctx context.Context) (apply.Step, error) {
 	current, err := d.read(ctx)
-	if err != nil || current == nil || d.request.Prune && d.setOf(current) != d.request.Set {
+	if err != nil || current == nil || (d.request.Prune && d.setOf(current) != d.request.Set) {
 		return apply.Step{}, err
 	}
 	d.planned = current.GetUID()
@@ -62,7 +62,7 @@ func (d *deletion) undo(ctx context.Context) ([]string, error) {
 	var lost []string
 	err := d.settle(ctx, d.Ref(), false, func(ctx context.Context) error {
 		current, err := d.read(ctx)
-		if err != nil || current != nil && current.GetUID() == d.planned && current.GetDeletionTimestamp() == nil {
+		if err != nil || (current != nil && current.GetUID() == d.planned && current.GetDeletionTimestamp() == nil) {
 			return err
 		}
 		lost = []string{"its UID, its status and the objects that it owned or held"}

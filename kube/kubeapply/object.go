@@ -33,7 +33,7 @@ type object struct {
 
 func newObject(c *Cluster, obj client.Object) *object {
 	o := &object{Cluster: c, desired: &unstructured.Unstructured{}}
-	if v := reflect.ValueOf(obj); obj == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+	if v := reflect.ValueOf(obj); obj == nil || (v.Kind() == reflect.Pointer && v.IsNil()) {
 		o.invalid = provider.Invalid("object", "is nil")
 		return o
 	}
@@ -113,7 +113,8 @@ func (o *object) Plan(ctx context.Context, req apply.Request) (apply.Step, error
 
 // dependencies checks the object's scope, and names its Namespace and its CustomResourceDefinition.
 func (o *object) dependencies() ([]provider.Ref, error) {
-	kind, namespace := o.desired.GroupVersionKind(), o.desired.GetNamespace()
+	kind := o.desired.GroupVersionKind()
+	namespace := o.desired.GetNamespace()
 	mapping, err := o.kube.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
 	var resource schema.GroupVersionResource
 	switch {

@@ -49,7 +49,8 @@ func (c *Cluster) settle(ctx context.Context, ref provider.Ref, noWait bool, pas
 		return nil
 	}
 	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) {
-		e.Code, e.Err = provider.ErrUnavailable, err
+		e.Code = provider.ErrUnavailable
+		e.Err = err
 	}
 	e.Resource = ref
 	return e

@@ -124,7 +124,7 @@ func machineOf(providerID string) (m machine, place string) {
 func sameMachine(a, b string) bool {
 	machineA, placeA := machineOf(a)
 	machineB, placeB := machineOf(b)
-	return a == b || machineA == machineB && machineA.path != "" && (placeA == "" || placeB == "")
+	return a == b || (machineA == machineB && machineA.path != "" && (placeA == "" || placeB == ""))
 }
 
 // failure classifies an error of the API server. A Node that has just changed or gone is worth another look.

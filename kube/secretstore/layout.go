@@ -58,7 +58,8 @@ func encode(r groups.Record) (*corev1.Secret, error) {
 	if err := checkOwner(r.Owner); err != nil {
 		return nil, err
 	}
-	key, data := keyRecord, r.Data
+	key := keyRecord
+	data := r.Data
 	if len(data) > compressAbove {
 		var packed bytes.Buffer
 		w := gzip.NewWriter(&packed)

@@ -84,10 +84,11 @@ func (s *Store) List(ctx context.Context, q groups.Query) ([]groups.Record, erro
 		unreadable error
 	)
 	for _, secret := range secrets {
-		owner, name := secret.Labels[labelOwner], secret.Annotations[annotationName]
+		owner := secret.Labels[labelOwner]
+		name := secret.Annotations[annotationName]
 		// A copy under another name, such as a backup, is no record.
 		if secret.Name != secretName(owner, name) || secret.DeletionTimestamp != nil ||
-			q.Owner != "" && owner != q.Owner || q.Name != "" && name != q.Name {
+			(q.Owner != "" && owner != q.Owner) || (q.Name != "" && name != q.Name) {
 			continue
 		}
 		r := decode(secret, owner, name)

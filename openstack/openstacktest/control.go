@@ -221,7 +221,8 @@ func (h *hold) then(finish func()) {
 
 func (h *hold) release() {
 	waiting := h.waiting
-	h.released, h.waiting = true, nil
+	h.released = true
+	h.waiting = nil
 	for _, finish := range waiting {
 		finish()
 	}
@@ -240,7 +241,8 @@ func (r *record) holdWith(h *hold) {
 	if isPending(r) {
 		status = r.status()
 	}
-	r.hold, r.heldAs = h, status
+	r.hold = h
+	r.heldAs = status
 }
 
 // fate returns what BreakNext and HoldNext have in store for a new resource.
@@ -251,7 +253,8 @@ func (c *Cloud) fate(kind Kind) (doomed bool, h *hold) {
 	}
 	holds := slices.DeleteFunc(c.holdNext[kind], func(h *hold) bool { return h.released })
 	if len(holds) > 0 {
-		h, holds = holds[0], holds[1:]
+		h = holds[0]
+		holds = holds[1:]
 	}
 	c.holdNext[kind] = holds
 	return doomed, h

@@ -84,7 +84,7 @@ func (s *faultSet) pick(q *call) Fault {
 }
 
 func (f *Fault) chooses(q *call) bool {
-	if f.Service != "" && f.Service != q.Service || f.Method != "" && f.Method != q.Method {
+	if (f.Service != "" && f.Service != q.Service) || (f.Method != "" && f.Method != q.Method) {
 		return false
 	}
 	if _, matched := matchPath(f.Path, q.segments); f.Path != "" && !matched {

@@ -65,7 +65,8 @@ func (c *Cloud) saveImage(image *record, doc object) {
 }
 
 func checkImage(doc object) *reply {
-	attributes, properties := blankImage(), 0
+	attributes := blankImage()
+	properties := 0
 	for _, key := range slices.Sorted(maps.Keys(doc)) {
 		if _, isAttribute := attributes[key]; isAttribute {
 			continue
@@ -173,7 +174,7 @@ func applyPatch(doc, operation object) *reply {
 		return glanceError(http.StatusBadRequest, "Invalid operation: `%s`. It must be one of the following: add, remove, replace.", op)
 	case op != "remove" && !hasValue:
 		return glanceError(http.StatusBadRequest, `Operation "%s" requires a member named "value".`, op)
-	case key == "id" || key == "owner" || op == "remove" && isAttribute:
+	case key == "id" || key == "owner" || (op == "remove" && isAttribute):
 		return glanceError(http.StatusForbidden, "Property %s may not be removed or is read-only.", key)
 	case op != "add" && !exists:
 		return glanceError(http.StatusConflict, "Property %s does not exist.", key)
@@ -194,7 +195,8 @@ func (c *Cloud) deleteImage(_ *call, image *record) *reply {
 }
 
 func (c *Cloud) retagImage(q *call, image *record) *reply {
-	doc, tag := maps.Clone(image.doc), q.args[1]
+	doc := maps.Clone(image.doc)
+	tag := q.args[1]
 	tags := slices.DeleteFunc(slices.Clone(doc.strings("tags")), func(t string) bool { return t == tag })
 	if q.Method == http.MethodPut {
 		tags = append(tags, tag)
@@ -213,12 +215,13 @@ func (c *Cloud) retagImage(q *call, image *record) *reply {
 func (c *Cloud) listImages(q *call) *reply {
 	limit, valid := c.pageLimit(q, 25, 1000)
 	hidden := strings.ToLower(cmp.Or(q.Query.Get("os_hidden"), "false"))
-	if !valid || hidden != "true" && hidden != "false" {
+	if !valid || (hidden != "true" && hidden != "false") {
 		return glanceError(http.StatusBadRequest, "Invalid value for 'limit' or 'os_hidden'.")
 	}
 	var marker *record
 	if id := q.Query.Get("marker"); id != "" {
-		if marker = c.findFor(q.project, KindImage, id); marker == nil {
+		marker = c.findFor(q.project, KindImage, id)
+		if marker == nil {
 			return glanceError(http.StatusBadRequest, "No image found with ID %s", id)
 		}
 	}
@@ -244,7 +247,7 @@ func (c *Cloud) listImages(q *call) *reply {
 func matchesImage(q *call, image *record) bool {
 	for key, wanted := range q.Query {
 		switch {
-		case isPagingKey(key) || key == "os_hidden" || key == "member_status" || key == "visibility" && wanted[0] == "all":
+		case isPagingKey(key) || key == "os_hidden" || key == "member_status" || (key == "visibility" && wanted[0] == "all"):
 			continue
 		case key == "tag":
 			if !(tagFilter{all: wanted}).matches(image.doc.strings("tags")) {

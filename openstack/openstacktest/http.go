@@ -127,7 +127,8 @@ func newCall(r *http.Request, origin string) (*call, error) {
 		Query: r.URL.Query(), Header: r.Header.Clone(), Body: body.String(),
 	}}
 	if len(q.segments) > 0 && servesVersion(q.Service, q.segments[0]) {
-		q.version, q.segments = q.segments[0], q.segments[1:]
+		q.version = q.segments[0]
+		q.segments = q.segments[1:]
 	}
 	q.Path = "/" + strings.Join(q.segments, "/")
 	return q, nil
@@ -176,7 +177,8 @@ func (r *reply) encode() *reply {
 		if err != nil {
 			return plainText(http.StatusInternalServerError, "text/plain", err.Error())
 		}
-		r.encoded, r.body = encoded, nil
+		r.encoded = encoded
+		r.body = nil
 		r.header.Set("Content-Type", "application/json")
 	}
 	return r

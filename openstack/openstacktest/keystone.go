@@ -129,7 +129,7 @@ func (c *Cloud) keystoneRoutes() []route {
 
 func (c *Cloud) authenticate(q *call) *reply {
 	t := c.tokens[q.Header.Get("X-Auth-Token")]
-	if t == nil || !c.now.Before(t.expires) || !t.scoped && q.Service != Keystone {
+	if t == nil || !c.now.Before(t.expires) || (!t.scoped && q.Service != Keystone) {
 		return unauthorized()
 	}
 	// The other services cache Keystone's verdict, so they learn late of a revocation.
@@ -171,7 +171,8 @@ func (c *Cloud) issueToken(q *call) *reply {
 		if old == nil {
 			return keystoneError(http.StatusNotFound, "Could not recognize Fernet token")
 		}
-		t.user, t.expires = old.user, old.expires
+		t.user = old.user
+		t.expires = old.expires
 	case "application_credential":
 		refusal = c.checkApplicationCredential(proof, t)
 		if refusal == nil && auth.has("scope") {
@@ -210,7 +211,7 @@ func (c *Cloud) lookUp(ref object, what string, idOf func(*project) string) (*pr
 	}
 	inDomain := domain.str("id") == domainID || strings.EqualFold(domain.str("name"), domainName)
 	for _, p := range c.projects {
-		if ref.str("id") == idOf(p) || inDomain && strings.EqualFold(ref.str("name"), string(p.name)) {
+		if ref.str("id") == idOf(p) || (inDomain && strings.EqualFold(ref.str("name"), string(p.name))) {
 			return p, nil
 		}
 	}
@@ -221,7 +222,8 @@ func (c *Cloud) checkApplicationCredential(proof object, t *token) *reply {
 	var named *project
 	if !proof.has("id") {
 		var refusal *reply
-		if named, refusal = c.lookUp(proof.child("user"), "user", func(p *project) string { return p.userID }); refusal != nil {
+		named, refusal = c.lookUp(proof.child("user"), "user", func(p *project) string { return p.userID })
+		if refusal != nil {
 			return refusal
 		}
 	}
@@ -231,12 +233,14 @@ func (c *Cloud) checkApplicationCredential(proof object, t *token) *reply {
 				continue
 			}
 			if !credential.expires.IsZero() && credential.expires.Before(t.expires) {
-				t.expires, t.capped = credential.expires, true
+				t.expires = credential.expires
+				t.capped = true
 			}
 			if credential.secret != proof.str("secret") || !c.now.Before(t.expires) {
 				return unauthorized()
 			}
-			t.user, t.scoped = p, true
+			t.user = p
+			t.scoped = true
 			return nil
 		}
 	}
@@ -244,7 +248,8 @@ func (c *Cloud) checkApplicationCredential(proof object, t *token) *reply {
 }
 
 func (c *Cloud) createApplicationCredential(q *call) *reply {
-	p, in := q.project, q.json().child("application_credential")
+	p := q.project
+	in := q.json().child("application_credential")
 	credential := applicationCredential{id: c.newHexID(), name: in.str("name"), secret: cmp.Or(in.str("secret"), c.newHexID())}
 	switch {
 	case q.args[0] != p.userID:

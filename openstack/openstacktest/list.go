@@ -18,7 +18,8 @@ type link struct {
 // pageLimit returns the size of the page that the call gets, where 0 means no limit.
 func (c *Cloud) pageLimit(q *call, usual, most int) (limit int, valid bool) {
 	if c.config.PageSize > 0 {
-		usual, most = c.config.PageSize, c.config.PageSize
+		usual = c.config.PageSize
+		most = c.config.PageSize
 	}
 	if !q.Query.Has("limit") {
 		return usual, true
@@ -27,7 +28,7 @@ func (c *Cloud) pageLimit(q *call, usual, most int) (limit int, valid bool) {
 	switch {
 	case err != nil || limit < 0:
 		return 0, false
-	case limit == 0 || most > 0 && limit > most:
+	case limit == 0 || (most > 0 && limit > most):
 		return most, true
 	}
 	return limit, true

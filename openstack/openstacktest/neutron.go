@@ -139,7 +139,8 @@ func neutronView(r *record) object {
 	if r.kind != KindSecurityGroup {
 		return r.doc
 	}
-	view, rules := maps.Clone(r.doc), []object{}
+	view := maps.Clone(r.doc)
+	rules := []object{}
 	for _, rule := range r.children {
 		rules = append(rules, rule.doc)
 	}
@@ -169,7 +170,8 @@ func (c *Cloud) listNeutron(q *call, n *collection) *reply {
 	}
 	var marker *record
 	if id := q.Query.Get("marker"); id != "" && limit > 0 {
-		if marker = c.findFor(q.project, n.kind, id); marker == nil {
+		marker = c.findFor(q.project, n.kind, id)
+		if marker == nil {
 			return neutronNotFound(n.title, id)
 		}
 	}
@@ -232,7 +234,8 @@ func checkNeutronText(in object) *reply {
 // createNeutron takes one resource or a list, which it makes whole or not at all.
 func (c *Cloud) createNeutron(q *call, n *collection) *reply {
 	body := q.json()
-	inputs, bulk := body.children(n.plural()), body.has(n.plural())
+	inputs := body.children(n.plural())
+	bulk := body.has(n.plural())
 	if !bulk {
 		inputs = []object{body.child(string(n.kind))}
 	}
@@ -311,7 +314,8 @@ func deleteNeutron(q *call, n *collection, r *record) *reply {
 }
 
 func (c *Cloud) serveNeutronTags(q *call, _ *collection, r *record) *reply {
-	tags, one := slices.Clone(r.doc.strings("tags")), len(q.args) > 1
+	tags := slices.Clone(r.doc.strings("tags"))
+	one := len(q.args) > 1
 	answer := noContent()
 	switch {
 	case q.Method == http.MethodGet:

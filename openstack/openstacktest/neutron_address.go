@@ -35,7 +35,8 @@ func (p *addressPool) gateway() netip.Addr { return p.prefix.Addr().Next() }
 
 func (p *addressPool) takeNext() (netip.Addr, bool) {
 	for range len(p.used) + 1 {
-		if p.last = p.last.Next(); !p.prefix.Contains(p.last.Next()) {
+		p.last = p.last.Next()
+		if !p.prefix.Contains(p.last.Next()) {
 			p.last = p.gateway()
 		}
 		if !p.used[p.last] {
@@ -55,7 +56,7 @@ func (c *Cloud) allocate(network *record, wish fixedIP) (fixedIP, *reply) {
 	for _, subnet := range network.children {
 		pool := c.addressPools[subnet.id]
 		switch {
-		case wish.SubnetID != "" && wish.SubnetID != subnet.id || address.IsValid() && !pool.prefix.Contains(address):
+		case (wish.SubnetID != "" && wish.SubnetID != subnet.id) || (address.IsValid() && !pool.prefix.Contains(address)):
 			continue
 		case !address.IsValid():
 			if next, found := pool.takeNext(); found {
@@ -128,7 +129,8 @@ func (c *Cloud) addPort(p *project, router, network *record, ips []fixedIP, fiel
 // setPort changes a port's attributes and keeps it indexed by its device.
 func (c *Cloud) setPort(port *record, fields object) {
 	if old := port.doc.str("device_id"); old != "" {
-		if c.portsByDevice[old] = slices.DeleteFunc(c.portsByDevice[old], func(r *record) bool { return r == port }); len(c.portsByDevice[old]) == 0 {
+		c.portsByDevice[old] = slices.DeleteFunc(c.portsByDevice[old], func(r *record) bool { return r == port })
+		if len(c.portsByDevice[old]) == 0 {
 			delete(c.portsByDevice, old)
 		}
 	}
@@ -253,7 +255,8 @@ func (c *Cloud) updateFloatingIP(floating *record, in object) *reply {
 	if i < 0 {
 		return neutronError(http.StatusBadRequest, "BadRequest", "Bad floatingip request: Cannot add floating IP to port %s that has no fixed IPv4 addresses.", port.id)
 	}
-	ip, external := fixedIPs(port)[i], floating.doc.str("floating_network_id")
+	ip := fixedIPs(port)[i]
+	external := floating.doc.str("floating_network_id")
 	routers := c.where(floating.project, KindRouter, "project_id", floating.project.id)
 	if len(routers) == 0 {
 		return neutronError(http.StatusNotFound, "ExternalGatewayForFloatingIPNotFound",

@@ -81,7 +81,8 @@ func (c *Cloud) createRule(p *project, in object) (*record, *reply) {
 func checkRule(in object) *reply {
 	refuse := func(kind, message string) *reply { return neutronError(http.StatusBadRequest, kind, "%s", message) }
 	ported := in.has("port_range_min") || in.has("port_range_max")
-	low, high := in.num("port_range_min"), in.num("port_range_max")
+	low := in.num("port_range_min")
+	high := in.num("port_range_max")
 	prefix, err := netip.ParsePrefix(in.str("remote_ip_prefix"))
 	switch {
 	case in.str("direction") != "ingress" && in.str("direction") != "egress":

@@ -128,7 +128,8 @@ func (c *Cloud) listFlavors(q *call) *reply {
 	if marker != "" && c.flavor(marker) == nil {
 		return novaError(http.StatusBadRequest, "marker [%s] not found", marker)
 	}
-	views, body := []object{}, object{}
+	views := []object{}
+	body := object{}
 	for _, f := range c.flavors {
 		if f.name <= marker {
 			continue
@@ -137,7 +138,8 @@ func (c *Cloud) listFlavors(q *call) *reply {
 		if q.Path == "/flavors" {
 			view = object{}.take(view, "id", "name")
 		}
-		if views = append(views, view); len(views) == limit {
+		views = append(views, view)
+		if len(views) == limit {
 			body["flavors_links"] = []link{{"next", q.link(withMarker(q.Query, f.name))}}
 			break
 		}

@@ -63,7 +63,8 @@ func (c *Cloud) createServers(q *call) *reply {
 			return refusal
 		}
 	}
-	if count, refusal = b.admit(least, count); refusal != nil {
+	count, refusal = b.admit(least, count)
+	if refusal != nil {
 		return refusal
 	}
 
@@ -78,7 +79,8 @@ func (c *Cloud) createServers(q *call) *reply {
 			s.name = fmt.Sprintf("%s-%d", s.name, i+1)
 		}
 		s.doomed, s.hold = c.fate(KindServer)
-		c.servers, c.serversByID[s.id] = append(c.servers, s), s
+		c.servers = append(c.servers, s)
+		c.serversByID[s.id] = s
 		c.listing = slices.Insert(c.listing, c.placeInListing(s), s)
 		c.begin(s, taskScheduling, c.config.Delays.ServerBuild/3, func() { c.schedule(s) })
 	}
@@ -137,18 +139,21 @@ func checkServerName(name string) *reply {
 func (c *Cloud) readPlacement(q *call, body object, b *blueprint) *reply {
 	in := body.child("server")
 	if name := in.str("availability_zone"); name != "" {
-		if b.zone = c.zone(name); b.zone == nil {
+		b.zone = c.zone(name)
+		if b.zone == nil {
 			return novaError(http.StatusBadRequest, "The requested availability zone is not available")
 		}
 	}
-	if b.flavor = c.flavor(in.str("flavorRef")); b.flavor == nil {
+	b.flavor = c.flavor(in.str("flavorRef"))
+	if b.flavor == nil {
 		return novaError(http.StatusBadRequest, "Flavor %s could not be found.", in.str("flavorRef"))
 	}
 	if b.keyName != "" && len(c.where(q.project, KindKeyPair, "name", b.keyName)) == 0 {
 		return novaError(http.StatusBadRequest, "Invalid key_name provided.")
 	}
 	if id := cmp.Or(body.child("os:scheduler_hints").str("group"), body.child("OS-SCH-HNT:scheduler_hints").str("group")); id != "" {
-		if b.group = c.findFor(q.project, KindServerGroup, id); b.group == nil {
+		b.group = c.findFor(q.project, KindServerGroup, id)
+		if b.group == nil {
 			return novaError(http.StatusBadRequest, "Instance group %s could not be found.", id)
 		}
 	}
@@ -224,7 +229,7 @@ func (c *Cloud) readNetworks(q *call, body object, b *blueprint) *reply {
 	in := body.child("server")
 	wanted := in.children("networks")
 	switch choice := in.str("networks"); {
-	case choice != "" && (q.micro < 37 || choice != "auto" && choice != "none"):
+	case choice != "" && (q.micro < 37 || (choice != "auto" && choice != "none")):
 		return novaInvalid("networks", "Value: %[1]s. '%[1]s' is not of type 'array'", choice)
 	case choice == "none":
 		return nil
@@ -287,7 +292,8 @@ func (b *blueprint) admit(least, most int) (int, *reply) {
 		each int
 	}{{"cores", KindCore, b.flavor.vcpus}, {"instances", KindServer, 1}, {"ram", KindRAM, b.flavor.ram}, {"ports", KindPort, ports}} {
 		if !p.fits(need.kind, least*need.each) {
-			names, requested = append(names, need.name), append(requested, fmt.Sprint(least*need.each))
+			names = append(names, need.name)
+			requested = append(requested, fmt.Sprint(least*need.each))
 			used, limits = append(used, fmt.Sprint(p.used[need.kind])), append(limits, fmt.Sprint(p.limit(need.kind)))
 		} else if !p.fits(need.kind, most*need.each) {
 			most = (p.limit(need.kind) - p.used[need.kind]) / need.each

@@ -137,9 +137,11 @@ func showMetadata(q *call, s *server) *reply {
 }
 
 func (c *Cloud) setMetadata(q *call, s *server) *reply {
-	in, base := q.json().child("metadata"), s.metadata
+	in := q.json().child("metadata")
+	base := s.metadata
 	if len(q.args) > 1 {
-		if in = q.json().child("meta"); len(in) != 1 || !in.has(q.args[1]) {
+		in = q.json().child("meta")
+		if len(in) != 1 || !in.has(q.args[1]) {
 			return novaError(http.StatusBadRequest, "Request body and URI mismatch")
 		}
 	} else if q.Method == http.MethodPut {
@@ -155,7 +157,8 @@ func (c *Cloud) setMetadata(q *call, s *server) *reply {
 	if refusal := requireState("update metadata", s, stateActive, stateStopped, "paused", "suspended"); refusal != nil {
 		return refusal
 	}
-	s.metadata, s.updated = metadata, c.now
+	s.metadata = metadata
+	s.updated = c.now
 	return showMetadata(q, s)
 }
 

@@ -117,7 +117,8 @@ func (c *Cloud) serverView(q *call, s *server, alone bool) *serverView {
 }
 
 func (c *Cloud) showPort(v *serverView, port *record) {
-	network, mac := c.find(KindNetwork, port.doc.str("network_id")).doc.str("name"), port.doc.str("mac_address")
+	network := c.find(KindNetwork, port.doc.str("network_id")).doc.str("name")
+	mac := port.doc.str("mac_address")
 	floating := c.floatingByPort[port.id]
 	for _, ip := range fixedIPs(port) {
 		version := 4
@@ -172,9 +173,11 @@ func (c *Cloud) listServers(q *call) *reply {
 	if !valid {
 		return novaInvalid("limit", "It must be a non-negative integer.")
 	}
-	next, step := len(c.listing)-1, -1
+	next := len(c.listing) - 1
+	step := -1
 	if q.Query.Get("sort_dir") == "asc" {
-		next, step = 0, 1
+		next = 0
+		step = 1
 	}
 	if id := q.Query.Get("marker"); id != "" {
 		marker := c.serversByID[id]
@@ -183,11 +186,12 @@ func (c *Cloud) listServers(q *call) *reply {
 		}
 		next = c.placeInListing(marker) + step
 	}
-	views, body := []any{}, object{}
+	views := []any{}
+	body := object{}
 	for ; next >= 0 && next < len(c.listing); next += step {
 		s := c.listing[next]
 		switch {
-		case s.project != q.project || !matches(s) || s.unreachable() && (q.micro < 69 || len(q.Query) > 0):
+		case s.project != q.project || !matches(s) || (s.unreachable() && (q.micro < 69 || len(q.Query) > 0)):
 			continue
 		case s.unreachable():
 			views = append(views, stub(s))
@@ -255,7 +259,7 @@ func serverFilter(q *call) (func(*server) bool, *reply) {
 		}
 	}
 	return func(s *server) bool {
-		if !withDeleted && (s.state == stateDeleted || s.state == stateSoftDeleted) || s.updated.Before(since) {
+		if (!withDeleted && (s.state == stateDeleted || s.state == stateSoftDeleted)) || s.updated.Before(since) {
 			return false
 		}
 		return !slices.ContainsFunc(tests, func(test func(*server) bool) bool { return !test(s) })

@@ -81,7 +81,9 @@ func (s *server) status() string { return s.state.status() }
 func (s *server) unreachable() bool { return s.host != nil && s.host.hidden }
 
 func (c *Cloud) settle(s *server, state vmState) {
-	s.state, s.task, s.updated = state, "", c.now
+	s.state = state
+	s.task = ""
+	s.updated = c.now
 	if state == stateActive && s.launched.IsZero() {
 		s.launched = c.now
 	}
@@ -94,7 +96,8 @@ func (c *Cloud) failServer(s *server, message string) {
 
 // begin starts a task, which finishes after the delay unless another has taken its place.
 func (c *Cloud) begin(s *server, task string, delay time.Duration, finish func()) {
-	s.task, s.updated = task, c.now
+	s.task = task
+	s.updated = c.now
 	c.after(delay, func() {
 		s.hold.then(func() {
 			if s.task == task {
@@ -148,7 +151,8 @@ func (c *Cloud) plug(s *server, n nic) bool {
 	port := n.port
 	if port == nil {
 		var refusal *reply
-		if port, refusal = c.allocatePort(s.project, n.network, n.addresses, object{"security_groups": slices.Clone(s.securityGroups)}); refusal != nil {
+		port, refusal = c.allocatePort(s.project, n.network, n.addresses, object{"security_groups": slices.Clone(s.securityGroups)})
+		if refusal != nil {
 			return false
 		}
 	} else if c.find(KindPort, port.id) == nil || port.doc.str("device_id") != "" {
@@ -188,7 +192,9 @@ func (c *Cloud) destroyServer(s *server) {
 		s.host.running--
 	}
 	s.charge(-1)
-	s.tags, s.metadata, s.volumes = []string{}, map[string]string{}, nil
+	s.tags = []string{}
+	s.metadata = map[string]string{}
+	s.volumes = nil
 	c.settle(s, stateDeleted)
 }
 

@@ -195,7 +195,8 @@ func showStatusTree(_ *call, lb *record) *reply {
 			if pool.id != listener.doc.str("default_pool_id") {
 				continue
 			}
-			view, members := node(pool), []object{}
+			view := node(pool)
+			members := []object{}
 			for _, child := range pool.children {
 				if child.kind == KindMember {
 					members = append(members, node(child, "address", "protocol_port"))
@@ -213,7 +214,8 @@ func showStatusTree(_ *call, lb *record) *reply {
 
 // listParts lists the oldest first. Its links keep the paging and sorting, and drop every filter.
 func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
-	t, kept := partTypeOf(kind), url.Values{}
+	t := partTypeOf(kind)
+	kept := url.Values{}
 	var keys []string
 	for key, values := range q.Query {
 		_, mutable := t.defaults[key]
@@ -221,7 +223,7 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 		case key == "fields" || isTagKey(key):
 		case isPagingKey(key):
 			kept[key] = values
-		case mutable || slices.Contains(t.fixed, key) || key == "load_balancer_id" && slices.Contains(t.fixed, "loadbalancer_id") ||
+		case mutable || slices.Contains(t.fixed, key) || (key == "load_balancer_id" && slices.Contains(t.fixed, "loadbalancer_id")) ||
 			slices.Contains([]string{"id", "project_id", "provisioning_status", "operating_status"}, key):
 			keys = append(keys, key)
 		default:
@@ -245,7 +247,8 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 		}
 	}
 	page, full := cutPage(found, requestedOrder(q.Query, "asc", oldestFirst), marker, limit)
-	views, links := make([]object, len(page)), []link{}
+	views := make([]object, len(page))
+	links := []link{}
 	for i, r := range page {
 		views[i] = onlyFields(partView(r), q.Query)
 	}

@@ -60,7 +60,8 @@ func (c *Cloud) settlePart(r *record) {
 	r.doc["updated_at"] = c.octaviaStamp()
 	switch {
 	case r.doomed:
-		r.doc["provisioning_status"], r.doomed = statusError, false
+		r.doc["provisioning_status"] = statusError
+		r.doomed = false
 	case r.doc.str("provisioning_status") == pendingDelete:
 		c.removePart(r)
 	default:
@@ -87,7 +88,7 @@ func (c *Cloud) removePart(r *record) {
 func checkWritablePart(r *record, deleting bool) *reply {
 	switch r.kind {
 	case KindLoadBalancer:
-		if r.status() == statusActive || deleting && r.status() == statusError {
+		if r.status() == statusActive || (deleting && r.status() == statusError) {
 			return nil
 		}
 		return octaviaError(http.StatusConflict, "Invalid state %s of loadbalancer resource %s", r.status(), r.id)
@@ -109,7 +110,8 @@ func (c *Cloud) updatePart(q *call, r *record) *reply {
 	if refusal := checkWritablePart(r, false); refusal != nil {
 		return refusal
 	}
-	r.doc, doc["provisioning_status"] = doc, pendingUpdate
+	r.doc = doc
+	doc["provisioning_status"] = pendingUpdate
 	c.provision(c.config.Delays.LBChange, r.parent, r)
 	return ok(object{string(r.kind): partView(r)})
 }

@@ -94,7 +94,7 @@ func (c *Cloud) checkListener(lb *record, doc object) *reply {
 
 func checkProtocolsFit(listener, pool string) *reply {
 	proxied := strings.HasPrefix(pool, "PROXY") && !isDatagram(listener)
-	if listener == pool || proxied || listener == "TCP" && !isDatagram(pool) || listener == "HTTPS" && pool == "TCP" {
+	if listener == pool || proxied || (listener == "TCP" && !isDatagram(pool)) || (listener == "HTTPS" && pool == "TCP") {
 		return nil
 	}
 	return octaviaInvalid("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool, listener)
@@ -107,7 +107,9 @@ func checkPool(lb *record, doc object) *reply {
 	); refusal != nil {
 		return refusal
 	}
-	provider, protocol, algorithm := providerOf(lb), doc.str("protocol"), doc.str("lb_algorithm")
+	provider := providerOf(lb)
+	protocol := doc.str("protocol")
+	algorithm := doc.str("lb_algorithm")
 	if persistence := doc.child("session_persistence"); persistence != nil {
 		if refusal := requireOneOf(persistence, "type", "SOURCE_IP", "HTTP_COOKIE", "APP_COOKIE"); refusal != nil {
 			return refusal
@@ -154,7 +156,8 @@ func checkMonitor(pool *record, doc object) *reply {
 	); refusal != nil {
 		return refusal
 	}
-	kind, datagram := doc.str("type"), isDatagram(pool.doc.str("protocol"))
+	kind := doc.str("type")
+	datagram := isDatagram(pool.doc.str("protocol"))
 	for _, key := range []string{"http_method", "url_path", "expected_codes"} {
 		if doc.has(key) && !strings.HasPrefix(kind, "HTTP") {
 			return octaviaError(http.StatusBadRequest, "%s is not a valid option for health monitors of type %s", key, kind)

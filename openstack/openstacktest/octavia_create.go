@@ -9,7 +9,8 @@ import (
 )
 
 func (c *Cloud) createLoadBalancer(q *call) *reply {
-	p, in := q.project, q.json().child("loadbalancer")
+	p := q.project
+	in := q.json().child("loadbalancer")
 	if refusal := checkAttributes(KindLoadBalancer, in, true); refusal != nil {
 		return refusal
 	}
@@ -30,7 +31,8 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 	if refusal != nil {
 		return refusal
 	}
-	vip, additional := fixedIPs(port)[0], []fixedIP{}
+	vip := fixedIPs(port)[0]
+	additional := []fixedIP{}
 	if in.has("additional_vips") {
 		additional = fixedIPs(port)[1:]
 	}
@@ -54,13 +56,14 @@ func (c *Cloud) vipPort(p *project, provider LBProvider, lbID string, in object)
 		}
 		return nil, octaviaError(http.StatusBadRequest, "Port %s not found.", id)
 	}
-	network, subnet := c.findFor(p, KindNetwork, in.str("vip_network_id")), c.findFor(p, KindSubnet, in.str("vip_subnet_id"))
+	network := c.findFor(p, KindNetwork, in.str("vip_network_id"))
+	subnet := c.findFor(p, KindSubnet, in.str("vip_subnet_id"))
 	switch {
 	case !in.has("vip_network_id") && !in.has("vip_subnet_id"):
 		return nil, octaviaInvalid("VIP must contain one of: vip_port_id, vip_network_id, vip_subnet_id.")
 	case in.has("vip_network_id") && network == nil:
 		return nil, octaviaError(http.StatusBadRequest, "Network %s not found.", in.str("vip_network_id"))
-	case in.has("vip_subnet_id") && (subnet == nil || network != nil && subnet.parent != network):
+	case in.has("vip_subnet_id") && (subnet == nil || (network != nil && subnet.parent != network)):
 		return nil, octaviaError(http.StatusBadRequest, "Subnet %s not found.", in.str("vip_subnet_id"))
 	case subnet == nil:
 		address, _ := netip.ParseAddr(in.str("vip_address"))
@@ -106,7 +109,8 @@ func (c *Cloud) addNested(r *record, in object) *reply {
 	}
 	parent := r
 	if in.has("default_pool") {
-		parts, parent = []nested{{KindPool, in.child("default_pool")}}, r.parent
+		parts = []nested{{KindPool, in.child("default_pool")}}
+		parent = r.parent
 	}
 	for _, part := range parts {
 		if part.kind == KindPool && part.in.str("name") == "" {
@@ -197,7 +201,8 @@ func (c *Cloud) parentOf(q *call, kind Kind, in object) (parent, listener *recor
 	case kind == KindHealthMonitor:
 		parent, refusal = c.findPart(q.project, KindPool, in.str("pool_id"))
 	case in.has("listener_id"):
-		if listener, refusal = c.findPart(q.project, KindListener, in.str("listener_id")); refusal == nil {
+		listener, refusal = c.findPart(q.project, KindListener, in.str("listener_id"))
+		if refusal == nil {
 			parent = listener.parent
 		}
 	case in.has("loadbalancer_id"):
@@ -227,7 +232,9 @@ func (c *Cloud) replaceMembers(q *call, pool *record) *reply {
 	for _, member := range pool.childrenOf(KindMember) {
 		existing[keyOf(member.doc)] = member
 	}
-	inputs, listed, kept := body.children("members"), map[memberKey]bool{}, 0
+	inputs := body.children("members")
+	listed := map[memberKey]bool{}
+	kept := 0
 	for _, in := range inputs {
 		if refusal := cmp.Or(checkAttributes(KindMember, in, true), c.checkPart(KindMember, pool, newPartDoc(KindMember, in))); refusal != nil {
 			return refusal

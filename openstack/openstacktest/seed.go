@@ -23,7 +23,8 @@ func (c *Cloud) seed() {
 
 	c.addPublicImage("tiny")
 	public := c.addNetwork(admin, "public", netip.MustParsePrefix("198.18.0.0/20"))
-	public.public, public.doc["router:external"] = true, true
+	public.public = true
+	public.doc["router:external"] = true
 	for _, p := range []*project{demo, tiny} {
 		c.addKeyPair(p, "ops", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIFhmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZmZm ops")
 		group := c.addSecurityGroup(p, "default", "Default security group")

@@ -138,10 +138,12 @@ func (o object) take(from object, keys ...string) object {
 
 // unknownKey returns the first key, in alphabetical order, that is not among those allowed.
 func (o object) unknownKey(allowed ...string) (string, bool) {
-	first, found := "", false
+	first := ""
+	found := false
 	for key := range o {
 		if !slices.Contains(allowed, key) && (!found || key < first) {
-			first, found = key, true
+			first = key
+			found = true
 		}
 	}
 	return first, found

@@ -32,8 +32,10 @@ type node struct {
 // plan asks the resource for its step.
 func (n *node) plan(ctx context.Context) error {
 	step, err := n.resource.Plan(ctx, n.request)
-	step.Ref, step.Action = n.ref, cmp.Or(step.Action, provider.ActionNone)
-	n.step, n.result = step, Result{Change: step.Change, Outcome: Skipped}
+	step.Ref = n.ref
+	step.Action = cmp.Or(step.Action, provider.ActionNone)
+	n.step = step
+	n.result = Result{Change: step.Change, Outcome: Skipped}
 	if err == nil && step.Do == nil {
 		n.result.Outcome = Unchanged
 	}
@@ -95,7 +97,8 @@ func refuseCycles(nodes []*node) error {
 				return err
 			}
 		}
-		path, cleared[n] = path[:len(path)-1], true
+		path = path[:len(path)-1]
+		cleared[n] = true
 		return nil
 	}
 	for _, n := range nodes {
@@ -124,7 +127,8 @@ func schedule(tasks []*task, limit int) {
 		for _, other := range t.after {
 			waiters[other] = append(waiters[other], i)
 		}
-		if waits[i] = len(t.after); waits[i] == 0 {
+		waits[i] = len(t.after)
+		if waits[i] == 0 {
 			ready = append(ready, i)
 		}
 	}
@@ -139,7 +143,8 @@ func schedule(tasks []*task, limit int) {
 			}()
 		}
 		for _, i := range waiters[<-ended] {
-			if waits[i]--; waits[i] == 0 {
+			waits[i]--
+			if waits[i] == 0 {
 				at, _ := slices.BinarySearch(ready, i)
 				ready = slices.Insert(ready, at, i)
 			}

@@ -65,7 +65,8 @@ func inventory(ctx context.Context, client *provider.Client, match func(provider
 	seen := map[provider.Ref]bool{}
 	add := func(marks provider.Marks, r Resource) {
 		if ref := r.Ref(); !seen[ref] {
-			if seen[ref] = true; match(marks) {
+			seen[ref] = true
+			if match(marks) {
 				resources = append(resources, r)
 			}
 		}

@@ -49,7 +49,7 @@ func restoreGroup(applied provider.NodeGroupSpec, before, now state[provider.Nod
 		set = *applied.Size
 	}
 	switch {
-	case !now.exists() || now.phase == provider.StateDeleting || now.size == set && set != before.size:
+	case !now.exists() || now.phase == provider.StateDeleting || (now.size == set && set != before.size):
 		spec.Size = new(within(spec.Bounds, before.size))
 	case set != before.size && now.size != before.size:
 		return spec, provider.Errorf(provider.ErrConflict, "another writer has resized it to %d, so its size was left", now.size)

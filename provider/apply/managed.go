@@ -93,7 +93,8 @@ func (m *managed[S, R]) Plan(ctx context.Context, req Request) (Step, error) {
 	if err != nil || plan.Action == provider.ActionNone {
 		return step, err
 	}
-	step.Do, step.Undo = c.apply, c.undo
+	step.Do = c.apply
+	step.Undo = c.undo
 	if m.first != nil && !c.before.exists() {
 		step.Begin = c.begin
 	}
@@ -174,7 +175,8 @@ func (c *change[S, R]) planDelete(ctx context.Context) (Step, error) {
 	// Do runs even for a resource that has gone, since it may have left parts.
 	step := Step{DependsOn: slices.Concat(c.dependsOn, c.before.dependsOn), Do: c.delete}
 	if c.before.exists() {
-		step.Action, step.Undo = provider.ActionDelete, c.undo
+		step.Action = provider.ActionDelete
+		step.Undo = c.undo
 	}
 	return step, nil
 }
@@ -227,7 +229,8 @@ func (c *change[S, R]) write(ctx context.Context, call func(context.Context, ...
 	r, err := call(ctx, c.callOptions(options...)...)
 	c.failed = err != nil
 	if errors.Is(err, provider.ErrConflict) {
-		if c.superseded = c.wrote.Load(); c.superseded || !guarded {
+		c.superseded = c.wrote.Load()
+		if c.superseded || !guarded {
 			return err
 		}
 		// It may only have changed while the step waited for its turn.
@@ -236,7 +239,9 @@ func (c *change[S, R]) write(ctx context.Context, call func(context.Context, ...
 			return err
 		}
 		planned := c.before.spec
-		if c.before, c.after = now, now; c.spared() {
+		c.before = now
+		c.after = now
+		if c.spared() {
 			return err
 		}
 		if c.rebase != nil {

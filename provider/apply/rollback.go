@@ -19,7 +19,8 @@ func (r *run) rollBack(parent context.Context) []error {
 	begun := map[*node]bool{}
 	for _, n := range slices.Backward(r.begun) {
 		if !begun[n] {
-			order, begun[n] = append(order, n), true
+			order = append(order, n)
+			begun[n] = true
 		}
 	}
 	order = append(order, slices.DeleteFunc(slices.Clone(r.nodes), func(n *node) bool { return begun[n] })...)

@@ -42,7 +42,7 @@ func (r *run) execute(parent context.Context) error {
 	if cause := parent.Err(); cause != nil && !errors.Is(err, cause) {
 		err = errors.Join(r.failures(), cause)
 	}
-	if r.options.NoRollback || len(r.begun) == 0 || r.failures() == nil && parent.Err() == nil {
+	if r.options.NoRollback || len(r.begun) == 0 || (r.failures() == nil && parent.Err() == nil) {
 		return err
 	}
 	if r.options.OnRollback != nil {
@@ -69,7 +69,8 @@ func (r *run) phase(ctx context.Context, stop context.CancelCauseFunc, nodes []*
 	byNode := make(map[*node]*task, len(nodes))
 	for _, n := range nodes {
 		t := &task{run: func() { r.advance(ctx, n, attempt) }}
-		tasks, byNode[n] = append(tasks, t), t
+		tasks = append(tasks, t)
+		byNode[n] = t
 	}
 	for _, n := range nodes {
 		t := byNode[n]
@@ -89,7 +90,8 @@ func (r *run) phase(ctx context.Context, stop context.CancelCauseFunc, nodes []*
 				attempt(early, n, r.writing(n, n.step.Begin))
 			}
 		}}
-		begins, t.after = append(begins, begin), append(t.after, begin)
+		begins = append(begins, begin)
+		t.after = append(t.after, begin)
 	}
 	schedule(append(tasks, begins...), r.options.Parallel)
 
@@ -113,7 +115,7 @@ func (r *run) advance(ctx context.Context, n *node, attempt func(context.Context
 	if n.held || ctx.Err() != nil || n.result.Err != nil {
 		return
 	}
-	if stale && !attempt(ctx, n, n.plan) || n.step.Do == nil {
+	if (stale && !attempt(ctx, n, n.plan)) || n.step.Do == nil {
 		return
 	}
 	if attempt(ctx, n, r.writing(n, n.step.Do)) {
@@ -198,7 +200,8 @@ func (r *run) err() error {
 	)
 	for _, n := range r.nodes {
 		if after, ok := provider.RetryAfter(n.result.Err); ok && (soonest == nil || after < least) {
-			soonest, least = n.result.Err, after
+			soonest = n.result.Err
+			least = after
 		}
 	}
 	return soonest

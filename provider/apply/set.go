@@ -136,7 +136,9 @@ func (s *Set) nodes() ([]*node, error) {
 		queued = map[provider.Ref]bool{}
 	)
 	add := func(resources []Resource, req Request) {
-		req.Set, req.Rollback, req.NoWait = s.options.Name, !s.options.NoRollback, s.options.NoWait
+		req.Set = s.options.Name
+		req.Rollback = !s.options.NoRollback
+		req.NoWait = s.options.NoWait
 		for _, resource := range resources {
 			ref := resource.Ref()
 			if !queued[ref] {

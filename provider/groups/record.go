@@ -186,7 +186,10 @@ func (r record) withoutMembers() *record {
 
 // header encodes all but the lists and the serial, for comparing. JSON knows that an empty map and none are the same.
 func (r record) header() Record {
-	r.Members, r.Failures, r.Gone, r.Lost = nil, nil, nil, nil
+	r.Members = nil
+	r.Failures = nil
+	r.Gone = nil
+	r.Lost = nil
 	r.Serial = 0
 	stored, _ := r.encode(Record{})
 	return stored

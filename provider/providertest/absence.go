@@ -37,7 +37,8 @@ func (w *world) duringOutages(what string, call func(*process) error) {
 	w.t.Helper()
 	for _, f := range []fault{unavailable, dropped, unauthorized, forbidden, proxyMissing, proxyPage} {
 		for k := 1; ; k++ {
-			p, at := w.start(), &point{k: k}
+			p := w.start()
+			at := &point{k: k}
 			p.link.follow(at.then(f, f))
 			var err error
 			w.readOnly(p, what, func() { err = call(p) })

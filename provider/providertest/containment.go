@@ -48,7 +48,8 @@ func endsWithContext(w *world, s subject) {
 	left := leftBy(alive, func() {
 		for k := 1; ; k++ {
 			ctx, cancel := context.WithCancel(alive)
-			p, at := w.start(), &point{k: k}
+			p := w.start()
+			at := &point{k: k}
 			stall := at.then(noReply, noReply)
 			p.link.follow(func(r request) fault {
 				f := stall(r)

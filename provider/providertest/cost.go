@@ -69,7 +69,8 @@ func readinessIsNoticed(w *world, boot time.Duration) {
 	if ready.IsZero() {
 		ready = noticed
 	}
-	waited, late := ready.Sub(start), noticed.Sub(ready)
+	waited := ready.Sub(start)
+	late := noticed.Sub(ready)
 	w.t.Logf("ready after %v, noticed %v later (to within %v)", waited, late, glance)
 	require.LessOrEqual(w.t, late, min(max(time.Second, waited/5), 5*time.Second))
 }
@@ -84,7 +85,10 @@ func costFollowsWork(w *world) {
 
 func crowdKeepsToLimit(w *world) {
 	const goroutines, groups, rate, burst = 200, 4, 20, 5
-	p := w.start(func(o *provider.Options) { o.RateLimit, o.Burst = rate, burst })
+	p := w.start(func(o *provider.Options) {
+		o.RateLimit = rate
+		o.Burst = burst
+	})
 	dice := rand.New(rand.NewPCG(1, 2))
 	p.link.follow(func(request) fault {
 		if dice.IntN(3) > 0 {

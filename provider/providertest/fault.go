@@ -156,7 +156,8 @@ func (p *point) once(f fault) rule { return p.then(f, noFault) }
 // then gives one fault to that request, and another to all that follow.
 func (p *point) then(f, later fault) rule {
 	return func(r request) fault {
-		switch p.seen++; {
+		p.seen++
+		switch {
 		case p.seen < p.k:
 			return noFault
 		case p.seen > p.k:

@@ -163,7 +163,9 @@ type bystanding struct {
 }
 
 func (w *world) bystanders() bystanding {
-	other, group, front := w.neighbour(), w.groupSpec(1), w.balancerSpec(80)
+	other := w.neighbour()
+	group := w.groupSpec(1)
+	front := w.balancerSpec(80)
 	if w.caps.NodeGroups.UniqueNames {
 		group.Name += "-2"
 	}

@@ -30,7 +30,9 @@ func (w *world) instanceSpec() provider.InstanceSpec {
 
 func (w *world) balancerSpec(ports ...int) provider.LoadBalancerSpec {
 	spec := *w.LoadBalancer.DeepCopy()
-	spec.Name, spec.Listeners, spec.Backends = w.name("front"), nil, nil
+	spec.Name = w.name("front")
+	spec.Listeners = nil
+	spec.Backends = nil
 	for _, port := range ports {
 		spec.Listeners = append(spec.Listeners, provider.Listener{Port: port})
 	}
@@ -180,7 +182,7 @@ func (w *world) vanish(providerID string) {
 	w.DeleteInstance(*machine)
 	require.True(w.t, w.eventually(func() bool {
 		now, err := w.Instances.Get(w.ctx, providerID)
-		return isCode(err, provider.ErrNotFound) || err == nil && now.Status.ID != machine.Status.ID
+		return isCode(err, provider.ErrNotFound) || (err == nil && now.Status.ID != machine.Status.ID)
 	}), "Cloud.DeleteInstance left the machine")
 }
 

@@ -132,10 +132,13 @@ func (f *fleet) measure() map[string]cost {
 // requireProportional compares the costs on two fleets, one so many times the other.
 func (f *fleet) requireProportional(small, large map[string]cost, times int) {
 	for _, w := range f.work() {
-		from, to, most := small[w.name], large[w.name], float64(times)
+		from := small[w.name]
+		to := large[w.name]
+		most := float64(times)
 		if w.name == smallChange {
 			// Twice, since the group's own history and one more poll may come on top.
-			from, most = f.alone, 2
+			from = f.alone
+			most = 2
 		}
 		f.t.Logf("%s: from %d requests and %d bytes to %d and %d", w.name, from.requests, from.bytes, to.requests, to.bytes)
 		assert.LessOrEqual(f.t, float64(to.requests), most*float64(from.requests), "requests of %s", w.name)
@@ -159,7 +162,8 @@ func (f *fleet) held() int64 {
 	for _, spec := range f.large {
 		must(p.NodeGroups.Ensure(f.ctx, spec))(f.world)
 	}
-	instances, groups := must(p.Instances.List(f.ctx))(f.world), must(p.NodeGroups.List(f.ctx))(f.world)
+	instances := must(p.Instances.List(f.ctx))(f.world)
+	groups := must(p.NodeGroups.List(f.ctx))(f.world)
 	after := heap()
 	runtime.KeepAlive(p)
 	runtime.KeepAlive(instances)

@@ -163,7 +163,8 @@ type traffic struct {
 // during returns the traffic while f runs.
 func (l *Link) during(f func()) traffic {
 	l.mu.Lock()
-	first, received := len(l.log), l.received.Load()
+	first := len(l.log)
+	received := l.received.Load()
 	l.mu.Unlock()
 	f()
 	l.mu.Lock()

@@ -30,7 +30,8 @@ func removesThoseNamed(w *world) {
 		spec.Bounds = &provider.Bounds{Min: 3, Max: 5}
 	}
 	g := w.ensureGroup(spec)
-	m, left := g.Status.Members, memberIDs(g)
+	m := g.Status.Members
+	left := memberIDs(g)
 	w.readOnly(w.process, "a removal that names a stranger", func() {
 		err := errorOf(w.NodeGroups.RemoveMembers(w.ctx, spec.Name, []string{m[0].ID, "never-a-member"}))
 		require.ErrorIs(w.t, err, provider.ErrInvalid)
@@ -111,7 +112,8 @@ func replaceKeepsSize(w *world) {
 func resizeKeepsMembers(w *world) {
 	w.needGroups(provider.FieldBounds)
 	spec := w.groupSpec(0)
-	spec.Size, spec.Bounds = nil, &provider.Bounds{Min: 1, Max: 3}
+	spec.Size = nil
+	spec.Bounds = &provider.Bounds{Min: 1, Max: 3}
 	first := must(w.NodeGroups.Ensure(w.ctx, spec))(w)
 	w.requireSteady(first, 1)
 
@@ -135,7 +137,8 @@ func shrinkTakesOutdatedFirst(w *world) {
 	spec.Rollout.Manual = true
 	old := w.ensureGroup(spec).Status.Members[0]
 	w.pause(time.Minute)
-	spec.Size, spec.Template = new(2), w.NextTemplate
+	spec.Size = new(2)
+	spec.Template = w.NextTemplate
 	require.Equal(w.t, 1, outdated(w.ensureGroup(spec)))
 
 	g := must(w.NodeGroups.Resize(w.ctx, spec.Name, provider.Resize{Size: 1}))(w)
@@ -146,11 +149,13 @@ func shrinkTakesOutdatedFirst(w *world) {
 func zonesStayEven(w *world) {
 	w.needGroups(provider.FieldZones)
 	w.need(len(w.Zones) > 1, "two of Cloud.Zones")
-	a, b := w.Zones[0], w.Zones[1]
+	a := w.Zones[0]
+	b := w.Zones[1]
 	requireSpread := func(g *provider.NodeGroup, inA, inB int) {
 		w.t.Helper()
 		w.requireSteady(g, inA+inB)
-		members, targets := map[string]int{}, map[string]int{}
+		members := map[string]int{}
+		targets := map[string]int{}
 		for _, m := range g.Status.Members {
 			members[m.Zone]++
 		}

@@ -121,7 +121,9 @@ func execute(w *world, program []step) {
 }
 
 func (m *model) do(st step) {
-	name, size, members := m.groupSpec.Name, *m.groupSpec.Size, m.members
+	name := m.groupSpec.Name
+	size := *m.groupSpec.Size
+	members := m.members
 	if !m.hasGroup && st.Verb != raceSpecs {
 		st.Verb = ensureGroup
 	}
@@ -131,7 +133,8 @@ func (m *model) do(st step) {
 	)
 	if len(members) > 0 {
 		i := st.A % len(members)
-		chosen, others = members[i], slices.Delete(slices.Clone(members), i, i+1)
+		chosen = members[i]
+		others = slices.Delete(slices.Clone(members), i, i+1)
 	} else if slices.Contains([]verb{removeMember, replaceMember, loseMachine, raceRemovals}, st.Verb) {
 		st.Verb = resizeGroup
 	}
@@ -142,7 +145,9 @@ func (m *model) do(st step) {
 		if st.A < size || !reflect.DeepEqual(template, m.groupSpec.Template) {
 			members = nil
 		}
-		m.groupSpec.Size, m.groupSpec.Template, m.hasGroup = &st.A, template, true
+		m.groupSpec.Size = &st.A
+		m.groupSpec.Template = template
+		m.hasGroup = true
 		m.call(st, m.applyGroup)
 		m.check(members...)
 	case resizeGroup:
@@ -169,7 +174,9 @@ func (m *model) do(st step) {
 		m.call(st, m.destroy)
 		m.checkGone()
 		m.requireParts(m.baseline, "after everything was deleted")
-		m.hasGroup, m.members, m.front.Listeners = false, nil, nil
+		m.hasGroup = false
+		m.members = nil
+		m.front.Listeners = nil
 	case raceSpecs:
 		m.raceSpecs(st)
 	case raceRemovals:
@@ -207,7 +214,8 @@ func (m *model) call(st step, call func(*process) error) {
 		m.callMisled(lie, st, call)
 		return
 	}
-	p, at := m.clients[st.Client], &point{k: st.K}
+	p := m.clients[st.Client]
+	at := &point{k: st.K}
 	if st.Mishap < 0 {
 		require.NoError(m.t, call(p))
 		return
@@ -221,7 +229,8 @@ func (m *model) call(st step, call func(*process) error) {
 	}
 	p.link.follow(mishap.only(at.once(mishap.fault)))
 	require.NoError(m.t, call(p))
-	if p.link.heal(); mishap.landsLate(at) {
+	p.link.heal()
+	if mishap.landsLate(at) {
 		m.pause(10 * time.Minute)
 		require.NoError(m.t, call(p), "a later pass")
 		if m.hasGroup && st.Verb != deleteGroup {
@@ -245,14 +254,15 @@ func (m *model) raceSpecs(st step) {
 	specs[0].Size, specs[1].Size = &st.A, &st.B
 	kept := m.members
 	// Between two sizes the group can shrink, and a cloud that drains by itself chooses who goes.
-	if min(st.A, st.B) < len(kept) || st.A != st.B && m.caps.NativeRollouts {
+	if min(st.A, st.B) < len(kept) || (st.A != st.B && m.caps.NativeRollouts) {
 		kept = nil
 	}
 	if st.K%2 == 0 {
 		specs[0].Template, specs[1].Template, kept = m.Template, m.NextTemplate, nil
 	}
 	m.together(m.clients[:], func(i int, p *process) error { return errorOf(p.NodeGroups.Ensure(m.ctx, specs[i])) })
-	m.groupSpec, m.hasGroup = specs[st.Client], true
+	m.groupSpec = specs[st.Client]
+	m.hasGroup = true
 	require.NoError(m.t, m.apply(m.clients[st.Client]))
 	m.check(kept...)
 }

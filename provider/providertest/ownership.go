@@ -59,7 +59,8 @@ func longerNameIsApart(w *world, s subject) {
 
 func neighboursMembersAreLeftAlone(w *world) {
 	w.needGroups()
-	other, spec := w.neighbour(), w.groupSpec(1)
+	other := w.neighbour()
+	spec := w.groupSpec(1)
 	spec.Name = w.name("theirs")
 	theirs := must(other.NodeGroups.Ensure(w.ctx, spec))(w).Status.Members[0]
 	ours := w.ensureGroup(w.groupSpec(1))

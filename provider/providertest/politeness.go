@@ -39,7 +39,8 @@ func everyRequestIsGoverned(w *world, s subject) {
 
 func retryAfterIsHonoured(w *world, s subject) {
 	for _, only := range []func(rule) rule{onAll, onWrites} {
-		p, first := w.start(defaultTiming), &point{k: 1}
+		p := w.start(defaultTiming)
+		first := &point{k: 1}
 		p.link.follow(only(first.once(throttled)))
 		sent := p.link.during(func() { must(s.ensure(p))(w) }).requests
 		i := slices.Index(sent, *first.hit)

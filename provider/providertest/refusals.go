@@ -73,8 +73,11 @@ func (w *world) withTemplate(change func(*provider.Template), f func(subject)) {
 func templateFields() map[provider.Field]func(*provider.Template) {
 	type template = provider.Template
 	return map[provider.Field]func(*template){
-		provider.FieldImage:        func(t *template) { t.Image = "no-such-image" },
-		provider.FieldNetwork:      func(t *template) { t.Network, t.Subnet = "no-such-network", "" },
+		provider.FieldImage: func(t *template) { t.Image = "no-such-image" },
+		provider.FieldNetwork: func(t *template) {
+			t.Network = "no-such-network"
+			t.Subnet = ""
+		},
 		provider.FieldSubnet:       func(t *template) { t.Subnet = "no-such-subnet" },
 		provider.FieldLabels:       func(t *template) { t.Labels = map[string]string{"tier": "web"} },
 		provider.FieldUserData:     func(t *template) { t.UserData = "#cloud-config\n" },
@@ -188,7 +191,10 @@ func badGroupsAreInvalid(w *world) {
 		{true, "name", func(s *group) { s.Name = "two\nlines" }},
 		{w.caps.NodeGroups.Names.MaxLength > 0, "name", func(s *group) { s.Name = strings.Repeat("a", w.caps.NodeGroups.Names.MaxLength+1) }},
 		{true, "size", func(s *group) { s.Size = new(-1) }},
-		{has(provider.FieldBounds), "bounds", func(s *group) { s.Size, s.Bounds = nil, &provider.Bounds{Min: 2, Max: 1} }},
+		{has(provider.FieldBounds), "bounds", func(s *group) {
+			s.Size = nil
+			s.Bounds = &provider.Bounds{Min: 2, Max: 1}
+		}},
 		{has(provider.FieldZones), "zones", func(s *group) { s.Zones = []string{"no-such-zone"} }},
 		{true, "extensions", func(s *group) { s.Extensions = unknownSetting(w.caps.Name) }},
 	} {
@@ -214,7 +220,8 @@ func badBalancersAreInvalid(w *world) {
 	w.requireRefused(w.aboutBalancer(extended), provider.ErrInvalid, "extensions")
 	if w.caps.LoadBalancers.Has(provider.FieldLoadBalancerNetwork) {
 		spec := w.balancerSpec(80)
-		spec.Network, spec.Subnet = "no-such-network", ""
+		spec.Network = "no-such-network"
+		spec.Subnet = ""
 		w.requireRefused(w.aboutBalancer(spec), provider.ErrInvalid, "network")
 	}
 	if w.followsGroups() {
@@ -238,7 +245,8 @@ func declaredFieldsAreKept(w *world) {
 	}
 	g := w.ensureGroup(spec)
 	observed := g.Spec
-	observed.Size, observed.Template.UserData = spec.Size, spec.Template.UserData
+	observed.Size = spec.Size
+	observed.Template.UserData = spec.Template.UserData
 	for _, c := range provider.Diff(spec, observed) {
 		assert.Empty(w.t, c.From, "%s reads back as %q", c.Field, c.To)
 	}

@@ -180,7 +180,8 @@ func listenersChangeInPlace(w *world) {
 func backendsChange(w *world) {
 	w.needInstances()
 	w.needBalancers(provider.FieldBackendInstances)
-	specA, specB := w.instanceSpec(), w.instanceSpec()
+	specA := w.instanceSpec()
+	specB := w.instanceSpec()
 	specB.Name += "-b"
 	a := asMember(must(w.Instances.Ensure(w.ctx, specA))(w))
 	b := asMember(must(w.Instances.Ensure(w.ctx, specB))(w))

@@ -49,7 +49,8 @@ func newTemplateRolls(w *world) {
 	w.needGroups()
 	spec := w.groupSpec(2)
 	old := w.ensureGroup(spec).Status.Members
-	spec.Size, spec.Template = nil, w.NextTemplate
+	spec.Size = nil
+	spec.Template = w.NextTemplate
 	require.Equal(w.t, provider.ActionUpdate, must(w.NodeGroups.Plan(w.ctx, spec))(w).Action)
 
 	// Every step comes from a new process, so only the cloud knows how far the roll is.
@@ -72,7 +73,8 @@ func (h *hookLog) install(o *provider.Options) {
 		return func(_ context.Context, _ string, m provider.Member) error {
 			h.mu.Lock()
 			defer h.mu.Unlock()
-			if asked[m.ID]++; asked[m.ID] == 1 {
+			asked[m.ID]++
+			if asked[m.ID] == 1 {
 				return provider.ErrInProgress
 			}
 			return nil
@@ -175,7 +177,8 @@ func (w *world) stallRoll(size int) (spec provider.NodeGroupSpec, old []provider
 			return provider.ErrInProgress
 		}
 	})
-	spec.Size, spec.Template = nil, w.NextTemplate
+	spec.Size = nil
+	spec.Template = w.NextTemplate
 	g, err := p.NodeGroups.Ensure(w.ctx, spec)
 	require.ErrorIs(w.t, err, provider.ErrFailed, "the progress deadline")
 	require.Equal(w.t, size, g.Status.TargetSize)
@@ -260,7 +263,8 @@ func balancersFollow(w *world) {
 	w.needGroups()
 	w.needBalancers(provider.FieldBackendNodeGroups)
 	g := w.ensureGroup(w.groupSpec(1))
-	name, spec := g.Spec.Name, w.frontSpec(80, 443)
+	name := g.Spec.Name
+	spec := w.frontSpec(80, 443)
 	w.requireBackends(must(w.LoadBalancers.Ensure(w.ctx, spec))(w), g.Status.Members...)
 
 	g = must(w.start().NodeGroups.Resize(w.ctx, name, provider.Resize{Size: 2}))(w)

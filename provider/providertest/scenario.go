@@ -197,7 +197,8 @@ func rollToAndFro(w *world) []scenario {
 	spare := w.NextTemplate
 	return []scenario{{name: "roll", site: s, next: func() trial {
 		s.groupSpec.Template, spare = spare, s.groupSpec.Template
-		old, replaced := s.members[0], &atomic.Bool{}
+		old := s.members[0]
+		replaced := &atomic.Bool{}
 		hooks := func(o *provider.Options) {
 			o.Ready = func(_ context.Context, _ string, m provider.Member) error {
 				replaced.CompareAndSwap(false, m.ID != old.ID)

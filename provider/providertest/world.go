@@ -88,7 +88,8 @@ func (h Harness) newWorld(t testing.TB, setup Setup) *world {
 
 	if h.RealTime {
 		w.owners[0] += "-" + strings.ToLower(rand.Text()[:8])
-		w.poll, w.timeout = retry.Schedule{}, cmp.Or(h.Timeout, 5*time.Minute)
+		w.poll = retry.Schedule{}
+		w.timeout = cmp.Or(h.Timeout, 5*time.Minute)
 	} else if setup.Instant {
 		w.poll = retry.Schedule{Min: time.Millisecond, Max: time.Second}
 	}

@@ -84,7 +84,8 @@ func (o *observer) StartCall(ctx context.Context, call provider.Call) (context.C
 
 func (o *observer) StartRequest(ctx context.Context, call provider.Call, r provider.Request) (context.Context, func(error)) {
 	start := time.Now()
-	method, write := keyRequestMethod.String(r.Method), keyRequestWrite.Bool(r.Write)
+	method := keyRequestMethod.String(r.Method)
+	write := keyRequestWrite.Bool(r.Write)
 	ctx, span := o.tracer.Start(ctx, r.Method, trace.WithSpanKind(trace.SpanKindClient),
 		trace.WithAttributes(keyProvider.String(call.Provider), method, write, keyRequestTarget.String(r.Target)))
 	return ctx, func(err error) {

@@ -41,12 +41,14 @@ func Parse(text string) (URL, error) {
 	if !ok {
 		return URL{}, provider.Invalid("--cloud", "%q is none of mock, openstack://, gke://, gce:// and ironcore://", text)
 	}
-	if rest = strings.TrimSuffix(rest, "/"); rest != "" {
+	rest = strings.TrimSuffix(rest, "/")
+	if rest != "" {
 		u.parts = strings.Split(rest, "/")
 	}
 	if hasQuery {
 		key, address, served := strings.Cut(query, "=")
-		if u.emulated = true; key != "emulator" || s.emulated == nil {
+		u.emulated = true
+		if key != "emulator" || s.emulated == nil {
 			return URL{}, provider.Invalid("--cloud", "%s takes no option %q", u.scheme, key)
 		}
 		if served {
@@ -71,7 +73,7 @@ func Parse(text string) (URL, error) {
 func (u URL) String() string { return u.text }
 
 // Ephemeral reports that the cloud is in this process's memory, so that nothing outlives it.
-func (u URL) Ephemeral() bool { return u.scheme == "mock" || u.emulated && u.emulator == nil }
+func (u URL) Ephemeral() bool { return u.scheme == "mock" || (u.emulated && u.emulator == nil) }
 
 // Extensions returns a zero value of the provider's extension for each kind that has one.
 func (u URL) Extensions() map[provider.Kind]provider.Extension {

@@ -38,7 +38,8 @@ func NewCompute(ctx context.Context, c *Connection, endpoint, project string) (*
 		return nil, Classify(err)
 	}
 	api := &Compute{Service: service, Project: project}
-	api.poller.Get, api.poller.List = api.operation, api.operationsNamed
+	api.poller.Get = api.operation
+	api.poller.List = api.operationsNamed
 	api.poller.Done = func(op *compute.Operation) bool { return op.Status == "DONE" }
 	return api, nil
 }
@@ -136,7 +137,7 @@ func Outcome(op *compute.Operation) error {
 	e := Failure("", op.HttpErrorMessage)
 	// Of several errors, the first may say only that the others happened.
 	for i, cause := range op.Error.Errors {
-		if next := Failure(cause.Code, cause.Message); i == 0 || e.Code == provider.ErrFailed && next.Code != e.Code {
+		if next := Failure(cause.Code, cause.Message); i == 0 || (e.Code == provider.ErrFailed && next.Code != e.Code) {
 			e = next
 		}
 	}

@@ -70,12 +70,13 @@ func classifyReply(reply *googleapi.Error) *provider.Error {
 		// A proxy said this, and it knows nothing of the resource.
 		e.Code = provider.ErrUnavailable
 	case status == http.StatusNotFound && missingProject.MatchString(reply.Message):
-		e.Code, e.Field = provider.ErrInvalid, "Project"
+		e.Code = provider.ErrInvalid
+		e.Field = "Project"
 	case status == http.StatusNotFound:
 		e.Code = provider.ErrNotFound
 	case has("resourceInUseByAnotherResource", "resourceIsProtected", "instanceInMultipleLoadBalancedIgs"):
 		e.Code = provider.ErrInUse
-	case status == http.StatusConflict || status == http.StatusPreconditionFailed && !saysPolicy(reply.Message):
+	case status == http.StatusConflict || (status == http.StatusPreconditionFailed && !saysPolicy(reply.Message)):
 		e.Code = provider.ErrConflict
 	case status == http.StatusPreconditionFailed:
 		e.Code = provider.ErrPermissionDenied
@@ -170,7 +171,7 @@ func exhaustion(text string) provider.Code {
 // saysBusy knows the wordings in which GKE refuses a write to a busy cluster.
 func saysBusy(text string) bool {
 	return containsAny(text, "is running incompatible operation", "is currently being created, deleted, updated or repaired") ||
-		strings.Contains(text, "is currently") && strings.Contains(text, "Please wait and try again") ||
+		(strings.Contains(text, "is currently") && strings.Contains(text, "Please wait and try again")) ||
 		strings.Contains(text, "Too many operations")
 }
 

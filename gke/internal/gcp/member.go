@@ -55,13 +55,16 @@ func (c *Compute) member(manager Resource, listed *compute.ManagedInstance) Memb
 	if born {
 		m.ProviderID = Resource{Project: c.Project, Zone: manager.Zone, Name: name}.ProviderID()
 	}
-	state, failure := State(listed.InstanceStatus), lastFailure(listed)
+	state := State(listed.InstanceStatus)
+	failure := lastFailure(listed)
 	switch action := listed.CurrentAction; {
 	case action == "DELETING" || action == "ABANDONING":
-		m.State, m.Leaving = provider.StateDeleting, true
+		m.State = provider.StateDeleting
+		m.Leaving = true
 	// The group tries for ever, and the errors of one attempt still show during the next.
 	case failure != nil && action != "NONE" && (!born || state == provider.StateStopping || state == provider.StateStopped):
-		m.State, m.Error = provider.StateFailed, failure
+		m.State = provider.StateFailed
+		m.Error = failure
 	case !born:
 		m.State = provider.StateUnborn
 	case action == "NONE" || action == "REFRESHING" || action == "STOPPING" || action == "SUSPENDING":
@@ -77,7 +80,7 @@ func lastFailure(listed *compute.ManagedInstance) (failure *provider.Error) {
 		return nil
 	}
 	for _, cause := range listed.LastAttempt.Errors.Errors {
-		if next := Lasting(cause.Code, cause.Message); failure == nil || failure.Code == provider.ErrFailed && next.Code != failure.Code {
+		if next := Lasting(cause.Code, cause.Message); failure == nil || (failure.Code == provider.ErrFailed && next.Code != failure.Code) {
 			failure = next
 		}
 	}
@@ -138,7 +141,8 @@ func (c *Compute) InstancesNamed(ctx context.Context, zone string, names []strin
 		return found, nil
 	}
 	call := c.Instances.List(c.Project, zone).Fields(googleapi.Field("nextPageToken,items(name," + fields + ")"))
-	if patterns = slices.Compact(slices.Sorted(slices.Values(patterns))); len(patterns) <= namesPerFilter {
+	patterns = slices.Compact(slices.Sorted(slices.Values(patterns)))
+	if len(patterns) <= namesPerFilter {
 		call.Filter(Matching("name", patterns...))
 	}
 	err := call.Pages(ctx, func(page *compute.InstanceList) error {

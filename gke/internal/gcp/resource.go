@@ -36,7 +36,8 @@ func ParseResource(link string) (Resource, bool) {
 	var r Resource
 	parts := strings.Split(link[len(linkPrefix.FindString(link)):], "/")
 	if len(parts) > 2 && parts[0] == "projects" && projectPattern.MatchString(parts[1]) {
-		r.Project, parts = parts[1], parts[2:]
+		r.Project = parts[1]
+		parts = parts[2:]
 	}
 	switch {
 	case len(parts) == 3 && parts[0] == "global":
@@ -86,7 +87,8 @@ func (r Resource) URL() string { return linkBase + r.Path() }
 
 // Sibling returns another resource in the same place.
 func (r Resource) Sibling(collection, name string) Resource {
-	r.Collection, r.Name = collection, name
+	r.Collection = collection
+	r.Name = name
 	return r
 }
 

@@ -44,9 +44,11 @@ func (c *Controllers) machine(m api.Machine) error {
 		return c.hold(&m, machineFinalizer)
 	}
 
-	goal, duration := api.MachineRunning, c.cfg.Boot
+	goal := api.MachineRunning
+	duration := c.cfg.Boot
 	if m.Spec.Power == api.PowerOff {
-		goal, duration = api.MachineShutdown, c.cfg.Shutdown
+		goal = api.MachineShutdown
+		duration = c.cfg.Shutdown
 	}
 	if m.Status.State == goal {
 		delete(c.steps, m.UID)
@@ -97,14 +99,17 @@ func (c *Controllers) makeEphemerals(m *api.Machine) error {
 
 // schedule binds m to the pool with the most room. With none, m stays Pending and gets an Event.
 func (c *Controllers) schedule(m *api.Machine) error {
-	class, selector := m.Spec.MachineClassRef.Name, labels.SelectorFromValidatedSet(m.Spec.MachinePoolSelector)
-	best, most := "", 0
+	class := m.Spec.MachineClassRef.Name
+	selector := labels.SelectorFromValidatedSet(m.Spec.MachinePoolSelector)
+	best := ""
+	most := 0
 	for _, obj := range c.store.List(api.KindMachinePool, "") {
 		pool := obj.(*api.MachinePool)
 		allocatable := pool.Status.Allocatable[api.ClassResource(class)]
 		room := int(allocatable.Value()) - c.placed[placement{pool.Name, class}]
 		if room > most && selector.Matches(labels.Set(pool.Labels)) && tolerates(m.Spec.Tolerations, pool.Spec.Taints) {
-			best, most = pool.Name, room
+			best = pool.Name
+			most = room
 		}
 	}
 	if best != "" {

@@ -33,7 +33,7 @@ func (c *Controllers) prefix(p api.Prefix) error {
 		return nil
 	}
 	whole, err := netip.ParsePrefix(parent.Spec.Prefix)
-	if err != nil || p.Spec.IPFamily != "" && p.Spec.IPFamily != parent.Spec.IPFamily {
+	if err != nil || (p.Spec.IPFamily != "" && p.Spec.IPFamily != parent.Spec.IPFamily) {
 		return nil
 	}
 	pool := c.addresses[KeyOf(parent)]
@@ -47,7 +47,8 @@ func (c *Controllers) prefix(p api.Prefix) error {
 		pool.last = pool.last.Next()
 		addr = pool.last
 	case len(pool.free) > 0:
-		addr, pool.free = pool.free[0], pool.free[1:]
+		addr = pool.free[0]
+		pool.free = pool.free[1:]
 	default:
 		return nil
 	}
@@ -143,7 +144,7 @@ func (c *Controllers) networkInterface(nic api.NetworkInterface) error {
 		}
 	}
 	if nic.Spec.ProviderID == "" || status.IPs == nil || !c.took(&nic, "wire", c.cfg.Wiring) ||
-		slices.Equal(status.IPs, nic.Status.IPs) && status.VirtualIP == nic.Status.VirtualIP {
+		(slices.Equal(status.IPs, nic.Status.IPs) && status.VirtualIP == nic.Status.VirtualIP) {
 		return nil
 	}
 	nic.Status = status

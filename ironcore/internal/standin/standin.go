@@ -121,7 +121,8 @@ func (c *Controllers) Observe(before, after api.Object) {
 func (c *Controllers) Run(now time.Time) {
 	for len(c.tasks) > 0 && !c.tasks[0].at.After(now) {
 		task := heap.Pop(&c.tasks).(task)
-		c.now, c.current = task.at, task.key
+		c.now = task.at
+		c.current = task.key
 		delete(c.queued, task.key)
 		if obj := c.store.Get(task.key); obj != nil && c.reconcile(obj) != nil {
 			c.wake(task.key)

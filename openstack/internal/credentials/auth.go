@@ -34,20 +34,23 @@ func (s *settings) authOptions() gophercloud.AuthOptions {
 	switch cmp.Or(strings.ToLower(s.text("auth_type")), method) {
 	case "password", "v3password", "v2password":
 		s.readUser(&auth)
-		if auth.Password = s.text("password"); auth.Password == "" {
+		auth.Password = s.text("password")
+		if auth.Password == "" {
 			s.lack("password")
 		}
 		s.readScope(&auth)
 	case "v3applicationcredential", "applicationcredential":
 		// The scope stays empty: the credential has its own, and Keystone refuses a request for one.
 		credential := s.reference("application_credential_id", "application_credential_name")
-		auth.ApplicationCredentialID, auth.ApplicationCredentialName = credential.id, credential.name
+		auth.ApplicationCredentialID = credential.id
+		auth.ApplicationCredentialName = credential.name
 		if credential.name != "" {
 			s.readUser(&auth)
 		} else if credential.id == "" {
 			s.lack("application_credential_id")
 		}
-		if auth.ApplicationCredentialSecret = s.text("application_credential_secret"); auth.ApplicationCredentialSecret == "" {
+		auth.ApplicationCredentialSecret = s.text("application_credential_secret")
+		if auth.ApplicationCredentialSecret == "" {
 			s.lack("application_credential_secret")
 		}
 	default:
@@ -77,10 +80,12 @@ func (s *settings) projectDomain() reference {
 
 func (s *settings) readUser(auth *gophercloud.AuthOptions) {
 	user := s.reference("user_id", "username")
-	auth.UserID, auth.Username = user.id, user.name
+	auth.UserID = user.id
+	auth.Username = user.name
 	if user.name != "" {
 		domain := s.userDomain()
-		auth.DomainID, auth.DomainName = domain.id, domain.name
+		auth.DomainID = domain.id
+		auth.DomainName = domain.name
 	} else if user.id == "" {
 		s.lack("username")
 	}
@@ -92,7 +97,8 @@ func (s *settings) readScope(auth *gophercloud.AuthOptions) {
 	case s.has("trust_id"):
 		auth.Scope.TrustID = s.text("trust_id")
 	case project.id != "":
-		auth.TenantID, auth.Scope.ProjectID = project.id, project.id
+		auth.TenantID = project.id
+		auth.Scope.ProjectID = project.id
 	case project.name != "":
 		domain := s.projectDomain()
 		auth.TenantName = project.name

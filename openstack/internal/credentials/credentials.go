@@ -175,7 +175,7 @@ func withProject(endpoint, projectID string) string {
 // hostOf returns the host and port of an HTTP URL, or "" if the text is not one.
 func hostOf(text string) string {
 	u, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") {
 		return ""
 	}
 	usualPort := ":443"

@@ -130,15 +130,18 @@ func (s *settings) chooseRegion(wanted string) {
 	regions := s.values["regions"].items()
 	known := len(regions) == 0
 	for _, region := range regions {
-		name, values := region, setting{}
+		name := region
+		values := setting{}
 		if region.node.Kind == yaml.MappingNode {
 			fields, err := region.fields()
 			s.fail(err)
-			if name, values = fields["name"], fields["values"]; name.node == nil {
+			name, values = fields["name"], fields["values"]
+			if name.node == nil {
 				s.fail(region.errorf("has no name"))
 			}
 		}
-		if wanted = cmp.Or(wanted, s.textOf(name)); wanted == s.textOf(name) {
+		wanted = cmp.Or(wanted, s.textOf(name))
+		if wanted == s.textOf(name) {
 			known = true
 			s.overlay(s.flatten(values))
 			break

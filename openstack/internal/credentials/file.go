@@ -128,7 +128,7 @@ func plainJSON(data []byte) []byte {
 // resolve follows an alias, and returns nil for a null or an empty text.
 func resolve(node *yaml.Node) *yaml.Node {
 	node = cmp.Or(node.Alias, node)
-	if tag := node.ShortTag(); node.Kind == yaml.ScalarNode && (tag == "!!null" || tag == "!!str" && node.Value == "") {
+	if tag := node.ShortTag(); node.Kind == yaml.ScalarNode && (tag == "!!null" || (tag == "!!str" && node.Value == "")) {
 		return nil
 	}
 	return node
@@ -154,7 +154,8 @@ func (v setting) items() []setting {
 // fields returns the members of a mapping, with merge keys applied. It works on nodes because yaml's decoder refuses a
 // repeated key, of which the openstack command takes the last, and quotes values in its errors.
 func (v setting) fields() (map[string]setting, error) {
-	nodes, seen := map[string]*yaml.Node{}, map[*yaml.Node]bool{}
+	nodes := map[string]*yaml.Node{}
+	seen := map[*yaml.Node]bool{}
 	for stack := []*yaml.Node{v.node}; len(stack) > 0; {
 		node := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
@@ -166,7 +167,8 @@ func (v setting) fields() (map[string]setting, error) {
 			return nil, v.errorf("must be a mapping")
 		}
 		for i := len(node.Content) - 2; i >= 0; i -= 2 {
-			key, value := node.Content[i], resolve(node.Content[i+1])
+			key := node.Content[i]
+			value := resolve(node.Content[i+1])
 			if key.ShortTag() == "!!merge" {
 				merged := setting{node: value}.items()
 				for j := len(merged) - 1; j >= 0; j-- {

@@ -9,7 +9,8 @@ import (
 
 // tlsConfig returns nil if the settings ask for nothing but the defaults.
 func (h host) tlsConfig(s *settings) *tls.Config {
-	insecure, bundle := s.boolean("insecure"), "cacert"
+	insecure := s.boolean("insecure")
+	bundle := "cacert"
 	if verify, isBool := parseBool(s.text("verify")); isBool {
 		insecure = insecure || !verify
 	} else if !s.has(bundle) {
@@ -40,7 +41,8 @@ func parseBool(text string) (value, valid bool) {
 
 // roots reads a bundle, or a directory of them. They take the place of the system's.
 func (h host) roots(s *settings, key string) *x509.CertPool {
-	pool, found := x509.NewCertPool(), false
+	pool := x509.NewCertPool()
+	found := false
 	path := h.expandHome(s.expanded(key))
 	if entries, err := h.readDir(path); err == nil {
 		for _, entry := range entries {

@@ -173,7 +173,8 @@ func entries(n *yaml.Node, path string) ([]entry, error) {
 		}
 		for _, e := range more {
 			if _, ok := seen[e.key.Value]; !ok {
-				list, seen[e.key.Value] = append(list, e), e.key.Line
+				list = append(list, e)
+				seen[e.key.Value] = e.key.Line
 			}
 		}
 	}

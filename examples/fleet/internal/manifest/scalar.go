@@ -34,7 +34,7 @@ func scalar(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) 
 	switch tag := n.ShortTag(); {
 	case !quoted(n) && leadingZero.MatchString(n.Value):
 		return nil, errorAt(n.Line, "%s: %s could be octal or decimal: leave out the leading zero", path, quote(n.Value))
-	case tag != "!!int" && tag != "!!float" || n.Decode(&f) != nil || math.IsNaN(f) || whole && f != math.Trunc(f):
+	case (tag != "!!int" && tag != "!!float") || n.Decode(&f) != nil || math.IsNaN(f) || (whole && f != math.Trunc(f)):
 		if whole {
 			return nil, wrongType(n, path, "a whole number")
 		}

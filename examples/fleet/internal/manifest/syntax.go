@@ -91,7 +91,8 @@ func locate(text []byte, err error) *Error {
 
 // slip names what is wrong with a line that was pasted or typed in haste, where the parser's words would not.
 func slip(line []byte) string {
-	switch line = bytes.TrimLeft(line, " "); {
+	line = bytes.TrimLeft(line, " ")
+	switch {
 	case bytes.HasPrefix(line, []byte("\t")):
 		return "the line is indented with a tab, and only spaces are allowed"
 	case bytes.HasPrefix(line, []byte("```")):
@@ -128,7 +129,8 @@ func (p *jsonParser) node() (*yaml.Node, error) {
 	case string:
 		n.Style = yaml.DoubleQuotedStyle
 	case json.Delim:
-		n.Kind, n.Value = yaml.SequenceNode, ""
+		n.Kind = yaml.SequenceNode
+		n.Value = ""
 		if token == '{' {
 			n.Kind = yaml.MappingNode
 		}
@@ -160,7 +162,8 @@ func checkExpansion(root *yaml.Node) error {
 			if !ok {
 				return e, errorAt(n.Line, "the alias *%s is inside its own anchor, or its anchor is in another document", n.Value)
 			}
-			if added += e.size; added > maxExpansion {
+			added += e.size
+			if added > maxExpansion {
 				return e, errorAt(n.Line, "runaway aliases: with *%s the file expands to more than %d MiB", n.Value, maxExpansion>>20)
 			}
 			return e, nil
