@@ -12,6 +12,7 @@ import (
 	"google.golang.org/api/googleapi"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -70,8 +71,8 @@ func (d instances) machine(ctx context.Context, providerID string) (*compute.Ins
 func (d instances) List(ctx context.Context, req provider.ListRequest) ([]provider.Instance, error) {
 	var found []provider.Instance
 	take := func(machine *compute.Instance) {
-		if (req.IncludeUnowned || machine.Labels[gcp.LabelOwner] == req.Owner) &&
-			(req.NodeGroup == "" || machine.Labels[gcp.LabelGroup] == req.NodeGroup) {
+		if (req.IncludeUnowned || machine.Labels[driverkit.LabelOwner] == req.Owner) &&
+			(req.NodeGroup == "" || machine.Labels[driverkit.LabelGroup] == req.NodeGroup) {
 			found = append(found, d.observe(machine))
 		}
 	}
@@ -86,10 +87,10 @@ func (d instances) List(ctx context.Context, req provider.ListRequest) ([]provid
 	} else {
 		var terms []string
 		if !req.IncludeUnowned {
-			terms = append(terms, fmt.Sprintf("(labels.%s = %q)", gcp.LabelOwner, req.Owner))
+			terms = append(terms, fmt.Sprintf("(labels.%s = %q)", driverkit.LabelOwner, req.Owner))
 		}
 		if gcp.NamePattern.MatchString(req.NodeGroup) {
-			terms = append(terms, fmt.Sprintf("(labels.%s = %q)", gcp.LabelGroup, req.NodeGroup))
+			terms = append(terms, fmt.Sprintf("(labels.%s = %q)", driverkit.LabelGroup, req.NodeGroup))
 		}
 		if err := d.scan(ctx, strings.Join(terms, " "), take, listedFields); err != nil {
 			return nil, err
@@ -158,7 +159,7 @@ func (d instances) observe(machine *compute.Instance) provider.Instance {
 	extension := extensionOf(machine)
 	extension.Metadata = nil
 	return provider.Instance{
-		Marks: gcp.MarksOf(machine.Labels),
+		Marks: driverkit.MarksOf(machine.Labels),
 		Spec:  provider.InstanceSpec{Name: machine.Name, Zone: zone, Template: template, Extensions: extend(extension)},
 		Status: provider.InstanceStatus{
 			ID:          decimal(machine.Id),
@@ -169,7 +170,7 @@ func (d instances) observe(machine *compute.Instance) provider.Instance {
 			Addresses:   gcp.Addresses(machine),
 			MachineType: template.MachineType,
 			Labels:      labelsWithout(machine.Labels, isMark),
-			Membership:  provider.Membership{NodeGroup: machine.Labels[gcp.LabelGroup], TemplateHash: machine.Labels[gcp.LabelTemplate]},
+			Membership:  driverkit.MembershipOf(machine.Labels),
 			CreatedAt:   gcp.Time(machine.CreationTimestamp),
 		},
 	}

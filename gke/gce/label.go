@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -84,8 +84,8 @@ func withSpecLabels(current, spec map[string]string, marks provider.Marks) map[s
 		labels[key] = value
 		delete(added, key)
 	}
-	if current[gcp.LabelOwner] == "" {
-		maps.Copy(labels, gcp.MarkLabels(marks, provider.Membership{}))
+	if current[driverkit.LabelOwner] == "" {
+		maps.Copy(labels, driverkit.MarkLabels(marks, provider.Membership{}))
 	}
 	return remembering(labels, added)
 }
@@ -97,7 +97,7 @@ func withAddedLabels(current, more map[string]string) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, current)
 	for key, value := range more {
-		if _, ok := current[key]; !ok && current[gcp.LabelOwner] != "" {
+		if _, ok := current[key]; !ok && current[driverkit.LabelOwner] != "" {
 			added[key] = true
 		}
 		labels[key] = value

@@ -12,6 +12,7 @@ import (
 	compute "google.golang.org/api/compute/v1"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -169,7 +170,7 @@ func (p *Provider) properties(ctx context.Context, b blueprint, zones []string) 
 	if b.DiskGB != 0 && int64(b.DiskGB) < image.DiskSizeGb {
 		return nil, provider.Invalid(string(provider.FieldDiskGB), "the image needs %d GB", image.DiskSizeGb)
 	}
-	labels := gcp.MarkLabels(b.marks, b.membership)
+	labels := driverkit.MarkLabels(b.marks, b.membership)
 	maps.Copy(labels, b.Labels)
 	props := &compute.InstanceProperties{
 		Description: encode(machineNote{Format: format, Image: b.Image, DiskType: typeName(b.DiskType)}),
