@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -50,6 +51,9 @@ func TestIntegrationLab(t *testing.T) {
 		{"RollAndRollback", "lab", rollAndRollback},
 		{"LostReplies", "lab", lostReplies},
 		{"Kill", "lab", killAfterEachWrite},
+		{"KillAgainAndAgain", "lab", killAgainAndAgain},
+		{"TwoProcesses", "lab", twoProcesses},
+		{"LostRecord", "lab", lostRecord},
 	} {
 		cases.Go(func() { t.Run(c.name, func(t *testing.T) { c.run(newTrial(t, program, c.cloud)) }) })
 	}
@@ -235,6 +239,73 @@ func killAfterEachWrite(clean *trial) {
 	}
 	cases.Wait()
 	clean.Logf("killed apply at %d of %d writes, and destroy at %d of %d", applyKills.Load(), applies, destroyKills.Load(), destroys)
+}
+
+// killAgainAndAgain lets no run make more than a few writes. A run that is
+// killed while it creates servers delays the next one by up to a minute.
+func killAgainAndAgain(tr *trial) {
+	if testing.Short() {
+		tr.Skip("takes many minutes")
+	}
+	const writesInARun = 6
+	kills := 0
+	untilDone := func(command string) {
+		for tr.killAfter(writesInARun, command) {
+			kills++
+		}
+	}
+	for _, size := range []int{20, 30} {
+		tr.write(size, "small", 80)
+		untilDone("apply")
+		tr.expect(size, 1)
+		assert.Len(tr, tr.urls("servers"), size, "servers ever created")
+	}
+	untilDone("destroy")
+	require.Empty(tr, tr.left())
+	tr.Logf("killed %d times", kills)
+}
+
+func twoProcesses(tr *trial) {
+	grown := 12
+	if testing.Short() {
+		grown = 3
+	}
+	tr.write(1, "small", 80)
+	tr.fleet("apply")
+
+	var both sync.WaitGroup
+	for range 2 {
+		both.Go(func() {
+			e := tr.start(nil, "resize", tr.name, fmt.Sprint(grown))
+			assert.Zero(tr, e.status, e.stderr)
+		})
+	}
+	both.Wait()
+	assert.Len(tr, tr.urls("servers"), grown, "servers ever created")
+	tr.expect(grown, 1)
+	tr.destroy()
+}
+
+func lostRecord(tr *trial) {
+	const size = 2
+	tr.write(size, "small", 80)
+	tr.fleet("apply")
+	serving := tr.serving()
+	_, err := tr.client.Request(tr.Context(), http.MethodDelete, tr.urls("images")[0], &gophercloud.RequestOpts{}) //nolint:bodyclose // Request closes it.
+	require.NoError(tr, err)
+
+	// A manifest with the load balancer alone, so that nothing makes a new record first.
+	alone := "owner: NAME\nloadBalancers:\n  - {name: NAME, network: private, backends: {nodeGroups: [NAME]}, listeners: [{port: 80, healthCheck: {protocol: TCP}}]}\n"
+	require.NoError(tr, os.WriteFile(tr.file, []byte(strings.ReplaceAll(alone, "NAME", tr.name)), 0o600))
+	assert.Empty(tr, tr.start(nil, "apply").writes)
+	assert.ElementsMatch(tr, serving, tr.pools()[0])
+	assert.Contains(tr, tr.fleet("sweep").stdout, "has no record")
+
+	tr.write(size, "small", 80)
+	tr.fleet("apply")
+	tr.expect(size, 1)
+	assert.Len(tr, tr.urls("servers"), size, "servers ever created")
+	tr.destroy()
 }
 
 // killAfter sends SIGKILL once the cloud has answered the command's kth write,
