@@ -52,7 +52,8 @@ func (in *NodeGroupSpec) DeepCopy() *NodeGroupSpec { return deepCopy(in) }
 // DeepCopyInto makes out such a copy.
 func (in *NodeGroupSpec) DeepCopyInto(out *NodeGroupSpec) {
 	*out = *in
-	out.Size, out.Bounds = clonePointer(in.Size), clonePointer(in.Bounds)
+	out.Size = clonePointer(in.Size)
+	out.Bounds = clonePointer(in.Bounds)
 	out.Zones = slices.Clone(in.Zones)
 	in.Rollout.DeepCopyInto(&out.Rollout)
 	in.Template.DeepCopyInto(&out.Template)
@@ -88,7 +89,8 @@ func (in *Template) DeepCopyInto(out *Template) {
 	out.NodeLabels = maps.Clone(in.NodeLabels)
 	out.Accelerators = slices.Clone(in.Accelerators)
 	out.Taints = slices.Clone(in.Taints)
-	out.Reservation, out.Placement = clonePointer(in.Reservation), clonePointer(in.Placement)
+	out.Reservation = clonePointer(in.Reservation)
+	out.Placement = clonePointer(in.Placement)
 	out.AdditionalNetworks = slices.Clone(in.AdditionalNetworks)
 }
 
@@ -141,7 +143,8 @@ func (in *Member) DeepCopy() *Member { return deepCopy(in) }
 // DeepCopyInto makes out such a copy.
 func (in *Member) DeepCopyInto(out *Member) {
 	*out = *in
-	out.Addresses, out.Error = slices.Clone(in.Addresses), in.Error.clone()
+	out.Addresses = slices.Clone(in.Addresses)
+	out.Error = in.Error.clone()
 }
 
 // DeepCopy returns a copy that shares nothing with in.

@@ -61,7 +61,8 @@ func Diff[S NodeGroupSpec | InstanceSpec | LoadBalancerSpec](from, to S) []Field
 			continue
 		}
 		if path == string(FieldUserData) || strings.HasPrefix(path, "extensions.") {
-			c.From, c.To = conceal(c.From), conceal(c.To)
+			c.From = conceal(c.From)
+			c.To = conceal(c.To)
 		}
 		changes = append(changes, c)
 	}

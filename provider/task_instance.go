@@ -101,7 +101,8 @@ func (t *instanceTask) readByName(ctx context.Context) (*instanceView, error) {
 		return v, nil
 	}
 	v.current, err = n.confirmAbsence(ctx, t.job.name)
-	if v.current != nil && v.current.Owner != owner && !everyones && !s.adopt {
+	oursOnly := !everyones && !s.adopt
+	if oursOnly && v.current != nil && v.current.Owner != owner {
 		v.current = nil // Another owner's namesake, which the client once used as a backend.
 	}
 	return v, err

@@ -86,7 +86,8 @@ func (t *groupTask) buildGoal(ctx context.Context, current *NodeGroup) (NodeGrou
 
 // carriesOnRoll reports that members are being replaced, and that this call sees to that.
 func (t *groupTask) carriesOnRoll(group *NodeGroup) bool {
-	if t.dryRun || t.wanted.AcceptOnly || t.wanted.Delete || t.wanted.Remove != nil {
+	onlyRemoves := t.wanted.Delete || t.wanted.Remove != nil
+	if t.dryRun || t.wanted.AcceptOnly || onlyRemoves {
 		return false
 	}
 	return slices.ContainsFunc(group.Status.Members, func(m Member) bool { return m.Replacing && !m.Leaving })
@@ -122,7 +123,8 @@ func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write
 	removals, held := t.job.call.passBeforeRemove(ctx, t.job.name, removals)
 
 	group := t.job.current
-	groupGoes := t.wanted.Delete || step.Replaces || group == nil || group.Status.State == StateDeleting
+	alreadyGoing := group == nil || group.Status.State == StateDeleting
+	groupGoes := alreadyGoing || t.wanted.Delete || step.Replaces
 	if t.job.memory.balancers.release(&t.followers, removals, groupGoes) {
 		if err := t.syncBalancers(ctx, forRemoval); err != nil {
 			return free, err

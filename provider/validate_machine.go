@@ -172,8 +172,11 @@ func (v *validator) template(t *Template) {
 	}
 	v.node(t)
 
-	t.Labels, t.NodeLabels = mapOrNil(t.Labels), mapOrNil(t.NodeLabels)
-	t.Accelerators, t.AdditionalNetworks, t.Taints = listOrNil(t.Accelerators), listOrNil(t.AdditionalNetworks), listOrNil(t.Taints)
+	t.Labels = mapOrNil(t.Labels)
+	t.NodeLabels = mapOrNil(t.NodeLabels)
+	t.Accelerators = listOrNil(t.Accelerators)
+	t.AdditionalNetworks = listOrNil(t.AdditionalNetworks)
+	t.Taints = listOrNil(t.Taints)
 }
 
 func (v *validator) reservation(r *Reservation) {

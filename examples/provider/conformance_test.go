@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster/muster/provider"
+	"github.com/muster/muster/provider/groups"
 	"github.com/muster/muster/provider/providertest"
 )
 
@@ -15,6 +16,10 @@ func TestConformance(t *testing.T) { providertest.Run(t, harness) }
 func TestFaults(t *testing.T)      { providertest.RunFaults(t, harness) }
 func TestModel(t *testing.T)       { providertest.RunModel(t, harness) }
 func TestCost(t *testing.T)        { providertest.RunCost(t, harness) }
+
+func TestStore(t *testing.T) {
+	providertest.RunStore(t, func(*testing.T) groups.Store { return store{New(Config{Cloud: &Cloud{}})} })
+}
 
 var harness = providertest.Harness{WrongReads: true, NewCloud: func(t testing.TB, setup providertest.Setup) providertest.Cloud {
 	cloud := &Cloud{}

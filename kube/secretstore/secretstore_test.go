@@ -27,6 +27,7 @@ import (
 	"github.com/muster/muster/kube/secretstore"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/groups"
+	"github.com/muster/muster/provider/providertest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -227,6 +228,12 @@ func TestStore(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestStoreContract(t *testing.T) {
+	providertest.RunStore(t, func(t *testing.T) groups.Store {
+		return newBench(t, ironcoretest.New(ironcoretest.Config{}).RESTConfig(), ironcoretest.Namespace).store
+	})
 }
 
 func Example() {

@@ -141,9 +141,8 @@ func (d *draft) difference(before *record) string {
 	return ": " + strings.Join(parts, ", ")
 }
 
-// changedMembers returns the names of the members that differ, by the verb for what happens to them.
-func changedMembers(before []entry, after []*member) map[string][]string {
-	// Members keep their order, so most of a large group is the same at both ends.
+// withoutCommonEnds spares the comparing of most of a large group, since members keep their order.
+func withoutCommonEnds(before []entry, after []*member) ([]entry, []*member) {
 	for len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1].entry {
 		before = before[:len(before)-1]
 		after = after[:len(after)-1]
@@ -152,6 +151,12 @@ func changedMembers(before []entry, after []*member) map[string][]string {
 		before = before[1:]
 		after = after[1:]
 	}
+	return before, after
+}
+
+// changedMembers returns the names of the members that differ, by the verb for what happens to them.
+func changedMembers(before []entry, after []*member) map[string][]string {
+	before, after = withoutCommonEnds(before, after)
 	old := make(map[string]*entry, len(before))
 	for i := range before {
 		old[before[i].Name] = &before[i]

@@ -108,8 +108,9 @@ func (v *view) observe(ctx context.Context, machines []*provider.Instance) error
 
 // eldestFirst orders machines by age, with those that are being deleted last.
 func eldestFirst(a, b *provider.Instance) int {
-	if goingA, goingB := a.Status.State == provider.StateDeleting, b.Status.State == provider.StateDeleting; goingA != goingB {
-		if goingA {
+	going := a.Status.State == provider.StateDeleting
+	if going != (b.Status.State == provider.StateDeleting) {
+		if going {
 			return 1
 		}
 		return -1

@@ -99,7 +99,8 @@ func noWaitIsEndless(w *world) {
 	spec := w.groupSpec(1)
 	p := w.start(func(o *provider.Options) { o.ProgressDeadline = deadline })
 	if w.caps.NodeGroups.Has(provider.FieldProgressDeadline) {
-		p, spec.Rollout.ProgressDeadline = w.start(func(o *provider.Options) { o.ProgressDeadline = 24 * time.Hour }), provider.Duration(deadline)
+		p = w.start(func(o *provider.Options) { o.ProgressDeadline = 24 * time.Hour })
+		spec.Rollout.ProgressDeadline = provider.Duration(deadline)
 	}
 	start := time.Now()
 	require.ErrorIs(w.t, errorOf(p.NodeGroups.Ensure(w.ctx, spec)), provider.ErrFailed)

@@ -46,7 +46,7 @@ func RunCost(t *testing.T, h Harness) {
 }
 
 func readinessIsNoticed(w *world, boot time.Duration) {
-	const glance = 200 * time.Millisecond
+	const lookEvery = 200 * time.Millisecond
 	var (
 		start   = time.Now()
 		ready   time.Time
@@ -54,7 +54,7 @@ func readinessIsNoticed(w *world, boot time.Duration) {
 	)
 	ctx, stop := context.WithCancel(w.ctx)
 	watcher.Go(func() {
-		for pause := boot; retry.Sleep(ctx, pause) == nil; pause = glance {
+		for pause := boot; retry.Sleep(ctx, pause) == nil; pause = lookEvery {
 			if g, err := w.NodeGroups.Get(ctx, w.name("web")); err == nil && g.Status.State == provider.StateRunning {
 				ready = time.Now()
 				return
@@ -71,7 +71,7 @@ func readinessIsNoticed(w *world, boot time.Duration) {
 	}
 	waited := ready.Sub(start)
 	late := noticed.Sub(ready)
-	w.t.Logf("ready after %v, noticed %v later (to within %v)", waited, late, glance)
+	w.t.Logf("ready after %v, noticed %v later (to within %v)", waited, late, lookEvery)
 	require.LessOrEqual(w.t, late, min(max(time.Second, waited/5), 5*time.Second))
 }
 

@@ -33,7 +33,7 @@ func Benchmark(b *testing.B, h Harness) {
 				costs = append(costs, f.measure())
 				held := f.held()
 				assert.LessOrEqual(b, held, int64(mostHeld), "bytes held at %d instances", instances)
-				for _, work := range f.work() {
+				for _, work := range f.workloads() {
 					b.Run(fmt.Sprintf("instances=%d/%s", instances, work.name), func(b *testing.B) {
 						b.ReportAllocs()
 						before, _ := cpuTime()
@@ -69,7 +69,7 @@ type cost struct {
 	bytes    int64
 }
 
-type work struct {
+type workload struct {
 	name string
 	do   func() error
 }
@@ -94,11 +94,11 @@ func (f *fleet) grow(groups, instances int) {
 	}
 }
 
-func (f *fleet) work() []work {
+func (f *fleet) workloads() []workload {
 	resize := func(size int) error {
 		return errorOf(f.NodeGroups.Resize(f.ctx, f.name("web"), provider.Resize{Size: size}))
 	}
-	return []work{
+	return []workload{
 		{"list instances", func() error { return errorOf(f.Instances.List(f.ctx)) }},
 		{"list groups", func() error { return errorOf(f.NodeGroups.List(f.ctx)) }},
 		{"ensure every group", func() error {
@@ -121,7 +121,7 @@ func (f *fleet) work() []work {
 // measure does each piece of work on a warm client.
 func (f *fleet) measure() map[string]cost {
 	costs := map[string]cost{}
-	for _, w := range f.work() {
+	for _, w := range f.workloads() {
 		require.NoError(f.t, w.do())
 		sent := f.link.during(func() { require.NoError(f.t, w.do()) })
 		costs[w.name] = cost{len(sent.requests), sent.bytes}
@@ -131,7 +131,7 @@ func (f *fleet) measure() map[string]cost {
 
 // requireProportional compares the costs on two fleets, one so many times the other.
 func (f *fleet) requireProportional(small, large map[string]cost, times int) {
-	for _, w := range f.work() {
+	for _, w := range f.workloads() {
 		from := small[w.name]
 		to := large[w.name]
 		most := float64(times)

@@ -195,7 +195,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// Only the provider knows which of its POSTs change nothing.
 	declared, governed := ctx.Value(tagKey{}).(tag)
 	r.governed = governed
-	r.Write = req.Method != http.MethodGet && req.Method != http.MethodHead && (declared.Write || !governed)
+	safeMethod := req.Method == http.MethodGet || req.Method == http.MethodHead
+	r.Write = !safeMethod && (declared.Write || !governed)
 
 	f := t.link.admit(r)
 	if f == noFault || f == delayed || f == stale {

@@ -121,55 +121,12 @@ func execute(w *world, program []step) {
 }
 
 func (m *model) do(st step) {
-	name := m.groupSpec.Name
-	size := *m.groupSpec.Size
-	members := m.members
-	if !m.hasGroup && st.Verb != raceSpecs {
-		st.Verb = ensureGroup
-	}
-	var (
-		chosen provider.Member
-		others []provider.Member
-	)
-	if len(members) > 0 {
-		i := st.A % len(members)
-		chosen = members[i]
-		others = slices.Delete(slices.Clone(members), i, i+1)
-	} else if slices.Contains([]verb{removeMember, replaceMember, loseMachine, raceRemovals}, st.Verb) {
-		st.Verb = resizeGroup
-	}
-
+	st.Verb = m.possible(st.Verb)
 	switch st.Verb {
-	case ensureGroup:
-		template := []provider.Template{m.Template, m.NextTemplate}[st.B%2]
-		if st.A < size || !reflect.DeepEqual(template, m.groupSpec.Template) {
-			members = nil
-		}
-		m.groupSpec.Size = &st.A
-		m.groupSpec.Template = template
-		m.hasGroup = true
-		m.call(st, m.applyGroup)
-		m.check(members...)
-	case resizeGroup:
-		m.groupSpec.Size = &st.A
-		m.call(st, func(p *process) error { return errorOf(p.NodeGroups.Resize(m.ctx, name, provider.Resize{Size: st.A})) })
-		if st.A < size {
-			members = nil
-		}
-		m.check(members...)
-	case removeMember:
-		m.groupSpec.Size = new(size - 1)
-		m.call(st, func(p *process) error { return errorOf(p.NodeGroups.RemoveMembers(m.ctx, name, []string{chosen.ID})) })
-		m.check(others...)
-	case replaceMember:
-		m.call(st, func(p *process) error { return errorOf(p.NodeGroups.ReplaceMembers(m.ctx, name, []string{chosen.ID})) })
-		m.check(others...)
-	case loseMachine:
-		if m.DeleteInstance != nil {
-			m.vanish(chosen.ProviderID)
-			m.call(st, m.carryOn)
-			m.check(others...)
-		}
+	case ensureGroup, resizeGroup:
+		m.doToSize(st)
+	case removeMember, replaceMember, loseMachine:
+		m.doToMember(st)
 	case deleteGroup:
 		m.call(st, m.destroy)
 		m.checkGone()
@@ -183,13 +140,66 @@ func (m *model) do(st step) {
 		m.raceRemovals(st)
 	default:
 		if m.caps.LoadBalancers != nil {
+			kept := m.members
 			m.doToBalancer(st)
-			m.check(members...)
+			m.check(kept...)
 		}
 	}
 	if m.hasGroup {
 		require.Len(m.t, must(m.Instances.List(m.ctx))(m.world), len(m.members), "the owner's machines")
 	}
+}
+
+// possible returns the verb, or one that first makes what it needs.
+func (m *model) possible(v verb) verb {
+	needsMember := slices.Contains([]verb{removeMember, replaceMember, loseMachine, raceRemovals}, v)
+	switch {
+	case !m.hasGroup && v != raceSpecs:
+		return ensureGroup
+	case needsMember && len(m.members) == 0:
+		return resizeGroup
+	}
+	return v
+}
+
+func (m *model) doToSize(st step) {
+	kept := m.members
+	if st.A < *m.groupSpec.Size {
+		kept = nil
+	}
+	m.groupSpec.Size = &st.A
+	call := func(p *process) error {
+		return errorOf(p.NodeGroups.Resize(m.ctx, m.groupSpec.Name, provider.Resize{Size: st.A}))
+	}
+	if st.Verb == ensureGroup {
+		template := []provider.Template{m.Template, m.NextTemplate}[st.B%2]
+		if !reflect.DeepEqual(template, m.groupSpec.Template) {
+			kept = nil
+		}
+		m.groupSpec.Template = template
+		m.hasGroup = true
+		call = m.applyGroup
+	}
+	m.call(st, call)
+	m.check(kept...)
+}
+
+func (m *model) doToMember(st step) {
+	i := st.A % len(m.members)
+	chosen := m.members[i]
+	others := slices.Delete(slices.Clone(m.members), i, i+1)
+	name := m.groupSpec.Name
+	switch {
+	case st.Verb == removeMember:
+		m.groupSpec.Size = new(*m.groupSpec.Size - 1)
+		m.call(st, func(p *process) error { return errorOf(p.NodeGroups.RemoveMembers(m.ctx, name, []string{chosen.ID})) })
+	case st.Verb == replaceMember:
+		m.call(st, func(p *process) error { return errorOf(p.NodeGroups.ReplaceMembers(m.ctx, name, []string{chosen.ID})) })
+	case m.DeleteInstance != nil:
+		m.vanish(chosen.ProviderID)
+		m.call(st, m.carryOn)
+	}
+	m.check(others...)
 }
 
 func (m *model) doToBalancer(st step) {
@@ -199,13 +209,17 @@ func (m *model) doToBalancer(st step) {
 		m.call(st, func(p *process) error { return p.LoadBalancers.Delete(m.ctx, m.front.Name) })
 		require.Empty(m.t, must(m.LoadBalancers.List(m.ctx))(m.world))
 		return
-	case st.Verb == damageBalancer && m.DamageLoadBalancer != nil && m.front.Listeners != nil && len(m.members) > 0:
+	case st.Verb == damageBalancer && m.canDamageBalancer():
 		m.DamageLoadBalancer(*m.balancer())
 		m.pause(time.Minute)
 	default:
 		m.front.Listeners = []provider.Listener{{Port: 80 + st.A}}
 	}
 	m.call(st, m.applyFront)
+}
+
+func (m *model) canDamageBalancer() bool {
+	return m.DamageLoadBalancer != nil && m.front.Listeners != nil && len(m.members) > 0
 }
 
 // call makes a call under the step's mishap, until it has succeeded.
@@ -251,14 +265,17 @@ func (m *model) callMisled(lie wrongRead, st step, call func(*process) error) {
 // different templates. One that loses gives way, and asking again settles it.
 func (m *model) raceSpecs(st step) {
 	specs := [2]provider.NodeGroupSpec{m.groupSpec, m.groupSpec}
-	specs[0].Size, specs[1].Size = &st.A, &st.B
+	specs[0].Size = &st.A
+	specs[1].Size = &st.B
 	kept := m.members
 	// Between two sizes the group can shrink, and a cloud that drains by itself chooses who goes.
 	if min(st.A, st.B) < len(kept) || (st.A != st.B && m.caps.NativeRollouts) {
 		kept = nil
 	}
 	if st.K%2 == 0 {
-		specs[0].Template, specs[1].Template, kept = m.Template, m.NextTemplate, nil
+		specs[0].Template = m.Template
+		specs[1].Template = m.NextTemplate
+		kept = nil
 	}
 	m.together(m.clients[:], func(i int, p *process) error { return errorOf(p.NodeGroups.Ensure(m.ctx, specs[i])) })
 	m.groupSpec = specs[st.Client]

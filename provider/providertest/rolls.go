@@ -80,7 +80,8 @@ func (h *hookLog) install(o *provider.Options) {
 			return nil
 		}
 	}
-	o.Ready, o.BeforeRemove = hook(h.readied), hook(h.released)
+	o.Ready = hook(h.readied)
+	o.BeforeRemove = hook(h.released)
 }
 
 func (h *hookLog) passed(m provider.Member) (ready, released bool) {
@@ -115,19 +116,14 @@ func rollsWithin(w *world, surge, unavailable int) {
 			if m.ProviderID != "" {
 				machines++
 			}
-			if m.State == provider.StateRunning && behind(m) && (ready || slices.Contains(memberIDs(first), m.ID)) {
+			trusted := ready || slices.Contains(memberIDs(first), m.ID)
+			if m.State == provider.StateRunning && behind(m) && trusted {
 				serving++
 			}
 		}
 		assert.LessOrEqual(w.t, machines, size+surge, "machines")
 		assert.GreaterOrEqual(w.t, serving, size-unavailable, "members that are ready and behind the load balancer")
-		for _, old := range first.Status.Members {
-			i := slices.IndexFunc(g.Status.Members, func(m provider.Member) bool { return m.ID == old.ID })
-			deleted := i < 0 || g.Status.Members[i].State != provider.StateRunning
-			_, released := hooks.passed(old)
-			assert.False(w.t, !released && (deleted || !behind(old)), "%s went before it passed BeforeRemove", old.Name)
-			assert.False(w.t, deleted && w.followsGroups() && behind(old), "%s was deleted while it was a backend", old.Name)
-		}
+		w.assertLeftInOrder(first.Status.Members, g, hooks, behind)
 	})
 	spec.Template = w.NextTemplate
 	g := must(p.NodeGroups.Ensure(w.ctx, spec))(w)
@@ -139,6 +135,17 @@ func rollsWithin(w *world, surge, unavailable int) {
 	}
 	if w.followsGroups() {
 		w.requireBackends(w.balancer(), g.Status.Members...)
+	}
+}
+
+// assertLeftInOrder checks that each old member passes BeforeRemove, leaves the load balancer, and is deleted, in that order.
+func (w *world) assertLeftInOrder(olds []provider.Member, g *provider.NodeGroup, hooks *hookLog, behind func(provider.Member) bool) {
+	for _, old := range olds {
+		i := slices.IndexFunc(g.Status.Members, func(m provider.Member) bool { return m.ID == old.ID })
+		deleted := i < 0 || g.Status.Members[i].State != provider.StateRunning
+		_, released := hooks.passed(old)
+		assert.False(w.t, !released && (deleted || !behind(old)), "%s went before it passed BeforeRemove", old.Name)
+		assert.False(w.t, deleted && w.followsGroups() && behind(old), "%s was deleted while it was a backend", old.Name)
 	}
 }
 
