@@ -75,7 +75,7 @@ type Cloud struct {
 
 	mu       sync.Mutex
 	now      time.Time
-	agenda   []event // by due time
+	events   []event // by due time
 	random   *rand.Rand
 	sequence int
 	log      []Request
@@ -147,17 +147,17 @@ type event struct {
 // after arranges for run to happen once the delay has passed.
 func (c *Cloud) after(delay time.Duration, run func()) {
 	due := c.now.Add(delay)
-	i := sort.Search(len(c.agenda), func(i int) bool { return c.agenda[i].due.After(due) })
-	c.agenda = slices.Insert(c.agenda, i, event{due, run})
+	i := sort.Search(len(c.events), func(i int) bool { return c.events[i].due.After(due) })
+	c.events = slices.Insert(c.events, i, event{due, run})
 }
 
 // lock takes the cloud's lock and plays the events that have come due, each at its own time.
 func (c *Cloud) lock() {
 	c.mu.Lock()
 	now := time.Now()
-	for len(c.agenda) > 0 && !c.agenda[0].due.After(now) {
-		next := c.agenda[0]
-		c.agenda = c.agenda[1:]
+	for len(c.events) > 0 && !c.events[0].due.After(now) {
+		next := c.events[0]
+		c.events = c.events[1:]
 		c.now = next.due
 		next.run()
 	}
@@ -182,5 +182,5 @@ func (c *Cloud) newHexID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// stamp formats a time as the services do: to the second, so that twins often share one.
+// stamp formats a time as the services do: to the second, so resources created together often have the same one.
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -15,7 +15,7 @@ import (
 func (c *Cloud) StopServer(id string) {
 	c.lock()
 	defer c.unlock()
-	c.settle(c.mustServer(id), stateStopped)
+	c.setState(c.mustServer(id), stateStopped)
 }
 
 // SetServerStatus makes a server show a status, such as PAUSED, SHELVED_OFFLOADED or SOFT_DELETED.
@@ -28,7 +28,7 @@ func (c *Cloud) SetServerStatus(id, status string) {
 			state = known
 		}
 	}
-	c.settle(c.mustServer(id), state)
+	c.setState(c.mustServer(id), state)
 }
 
 // Delete removes a server, a port, a floating IP, a security group or one of its rules, an image, or a load balancer
@@ -61,7 +61,7 @@ func (c *Cloud) Break(id string) {
 		return
 	}
 	r := c.mustRecord(id)
-	r.doomed = isPending(r)
+	r.willFail = isPending(r)
 	r.doc["provisioning_status"] = statusError
 }
 
@@ -202,7 +202,7 @@ func (c *Cloud) RemoveRouter() (restore func()) {
 	}
 }
 
-// A hold keeps changes from finishing. The nil hold keeps nothing.
+// A hold keeps asynchronous changes from finishing until it is released. A nil hold delays nothing.
 type hold struct {
 	released bool
 	waiting  []func()
@@ -245,11 +245,11 @@ func (r *record) holdWith(h *hold) {
 	r.heldAs = status
 }
 
-// fate returns what BreakNext and HoldNext have in store for a new resource.
-func (c *Cloud) fate(kind Kind) (doomed bool, h *hold) {
+// takeInjected uses up one call of BreakNext and one of HoldNext for a new resource of the kind, if there are any.
+func (c *Cloud) takeInjected(kind Kind) (willFail bool, h *hold) {
 	if c.failNext[kind] > 0 {
 		c.failNext[kind]--
-		doomed = true
+		willFail = true
 	}
 	holds := slices.DeleteFunc(c.holdNext[kind], func(h *hold) bool { return h.released })
 	if len(holds) > 0 {
@@ -257,7 +257,7 @@ func (c *Cloud) fate(kind Kind) (doomed bool, h *hold) {
 		holds = holds[1:]
 	}
 	c.holdNext[kind] = holds
-	return doomed, h
+	return willFail, h
 }
 
 func (c *Cloud) mustServer(id string) *server {

@@ -84,7 +84,10 @@ func (s *faultSet) pick(q *call) Fault {
 }
 
 func (f *Fault) chooses(q *call) bool {
-	if (f.Service != "" && f.Service != q.Service) || (f.Method != "" && f.Method != q.Method) {
+	if f.Service != "" && f.Service != q.Service {
+		return false
+	}
+	if f.Method != "" && f.Method != q.Method {
 		return false
 	}
 	if _, matched := matchPath(f.Path, q.segments); f.Path != "" && !matched {
@@ -121,7 +124,7 @@ func (c *Cloud) exchange(r *http.Request, origin string) (*reply, error) {
 	if fault.Do != nil && !fault.After {
 		fault.Do(q.Request)
 	}
-	answer := c.serveUnder(fault, q)
+	answer := c.serveWithFault(fault, q)
 	if fault.Do != nil && fault.After {
 		fault.Do(q.Request)
 	}
@@ -137,8 +140,8 @@ func (c *Cloud) exchange(r *http.Request, origin string) (*reply, error) {
 	return answer, nil
 }
 
-// serveUnder returns nil if the client is to get no reply.
-func (c *Cloud) serveUnder(fault Fault, q *call) *reply {
+// serveWithFault serves and logs a call as the fault directs. It returns nil if the client is to get no reply.
+func (c *Cloud) serveWithFault(fault Fault, q *call) *reply {
 	c.lock()
 	defer c.unlock()
 	silent := fault.Drop || fault.Hang

@@ -51,17 +51,21 @@ func checkWritable(key string) *reply {
 func (c *Cloud) addImage(p *project, fields object) *record {
 	doc := blankImage()
 	maps.Copy(doc, fields)
-	doc["owner"], doc["created_at"] = p.id, stamp(c.now)
+	doc["owner"] = p.id
+	doc["created_at"] = stamp(c.now)
 	image := c.add(KindImage, p, nil, doc)
-	doc["self"], doc["file"] = "/v2/images/"+image.id, "/v2/images/"+image.id+"/file"
+	doc["self"] = "/v2/images/" + image.id
+	doc["file"] = "/v2/images/" + image.id + "/file"
 	c.usedImageIDs[image.id] = true
 	c.saveImage(image, doc)
 	return image
 }
 
 func (c *Cloud) saveImage(image *record, doc object) {
-	doc["tags"], doc["updated_at"] = sortedSet(doc.strings("tags")), stamp(c.now)
-	image.doc, image.public = doc, doc.str("visibility") == "public"
+	doc["tags"] = sortedSet(doc.strings("tags"))
+	doc["updated_at"] = stamp(c.now)
+	image.doc = doc
+	image.public = doc.str("visibility") == "public"
 }
 
 func checkImage(doc object) *reply {
@@ -83,9 +87,9 @@ func checkImage(doc object) *reply {
 			return glanceError(http.StatusInternalServerError, "The server has either erred or is incapable of performing the requested operation.")
 		}
 	}
-	unfit := func(s string) bool { return utf8.RuneCountInString(s) > 255 || hasWideRune(s) }
+	unstorable := func(s string) bool { return utf8.RuneCountInString(s) > 255 || hasWideRune(s) }
 	switch tags := doc.strings("tags"); {
-	case unfit(doc.str("name")) || slices.ContainsFunc(tags, unfit):
+	case unstorable(doc.str("name")) || slices.ContainsFunc(tags, unstorable):
 		return glanceError(http.StatusBadRequest, "Provided object does not match schema 'image': a name or a tag is too long or holds 4 byte Unicode")
 	case doc.str("visibility") == "public":
 		return glanceError(http.StatusForbidden, "You are not authorized to complete publicize_image action.")
@@ -157,24 +161,26 @@ func (c *Cloud) patchImage(q *call, image *record) *reply {
 	return ok(doc)
 }
 
+// applyPatch applies one JSON Patch operation to an image's document.
 func applyPatch(doc, operation object) *reply {
-	pointer, rooted := strings.CutPrefix(operation.str("path"), "/")
-	if !rooted || pointer == "" || strings.Contains(pointer, "/") {
+	key, valid := patchKey(operation.str("path"))
+	if !valid {
 		return glanceError(http.StatusBadRequest, "Invalid JSON pointer for this resource: '%s'", operation.str("path"))
 	}
-	key := strings.ReplaceAll(strings.ReplaceAll(pointer, "~1", "/"), "~0", "~")
 	if refusal := checkWritable(key); refusal != nil {
 		return refusal
 	}
+
 	_, exists := doc[key]
 	_, isAttribute := blankImage()[key]
+	readOnly := key == "id" || key == "owner"
 	value, hasValue := operation["value"]
 	switch op := operation.str("op"); {
 	case op != "add" && op != "replace" && op != "remove":
 		return glanceError(http.StatusBadRequest, "Invalid operation: `%s`. It must be one of the following: add, remove, replace.", op)
 	case op != "remove" && !hasValue:
 		return glanceError(http.StatusBadRequest, `Operation "%s" requires a member named "value".`, op)
-	case key == "id" || key == "owner" || (op == "remove" && isAttribute):
+	case readOnly || (op == "remove" && isAttribute):
 		return glanceError(http.StatusForbidden, "Property %s may not be removed or is read-only.", key)
 	case op != "add" && !exists:
 		return glanceError(http.StatusConflict, "Property %s does not exist.", key)
@@ -184,6 +190,15 @@ func applyPatch(doc, operation object) *reply {
 		doc[key] = value
 	}
 	return nil
+}
+
+// patchKey returns the key that a JSON pointer names. Glance accepts only top-level keys.
+func patchKey(pointer string) (key string, valid bool) {
+	escaped, rooted := strings.CutPrefix(pointer, "/")
+	if !rooted || escaped == "" || strings.Contains(escaped, "/") {
+		return "", false
+	}
+	return strings.ReplaceAll(strings.ReplaceAll(escaped, "~1", "/"), "~0", "~"), true
 }
 
 func (c *Cloud) deleteImage(_ *call, image *record) *reply {
@@ -243,11 +258,13 @@ func (c *Cloud) listImages(q *call) *reply {
 	return ok(body)
 }
 
-// matchesImage takes a filter that it does not know for the name of a property.
+// matchesImage reports whether an image passes the call's filters. An unknown filter is read as a property's name.
 func matchesImage(q *call, image *record) bool {
 	for key, wanted := range q.Query {
 		switch {
-		case isPagingKey(key) || key == "os_hidden" || key == "member_status" || (key == "visibility" && wanted[0] == "all"):
+		case isPagingKey(key) || key == "os_hidden" || key == "member_status":
+			continue
+		case key == "visibility" && wanted[0] == "all":
 			continue
 		case key == "tag":
 			if !(tagFilter{all: wanted}).matches(image.doc.strings("tags")) {

@@ -218,24 +218,27 @@ func (c *Cloud) serve(q *call) *reply {
 	return answer
 }
 
+// dispatch authenticates a call and passes it to the route that matches.
 func (c *Cloud) dispatch(q *call) *reply {
 	routes := c.routes[q.Service]
 	switch {
-	case routes != nil && q.Method == http.MethodGet && (q.Path == "/" || q.Path == "/versions"):
+	case routes != nil && q.asksForVersions():
 		return c.discover(q)
 	case routes == nil || q.version == "":
 		return noSuchPath()
 	}
-	if q.Service != Keystone || q.Method != http.MethodPost || q.Path != "/auth/tokens" {
+
+	if !q.isLogin() {
 		if refusal := c.authenticate(q); refusal != nil {
 			return refusal
 		}
 	}
 	if q.Service == Nova {
-		if refusal := c.admitToNova(q); refusal != nil {
+		if refusal := c.checkNovaRequest(q); refusal != nil {
 			return refusal
 		}
 	}
+
 	pathExists := false
 	for _, r := range routes {
 		if args, matched := matchPath(r.pattern, q.segments); matched {
@@ -250,6 +253,14 @@ func (c *Cloud) dispatch(q *call) *reply {
 		return serviceError(q.Service, http.StatusMethodNotAllowed, "The method is not allowed for this resource.")
 	}
 	return noSuchPath()
+}
+
+func (q *call) asksForVersions() bool {
+	return q.Method == http.MethodGet && (q.Path == "/" || q.Path == "/versions")
+}
+
+func (q *call) isLogin() bool {
+	return q.Service == Keystone && q.Method == http.MethodPost && q.Path == "/auth/tokens"
 }
 
 func noSuchPath() *reply {
@@ -286,7 +297,8 @@ func (c *Cloud) discover(q *call) *reply {
 		return respond(http.StatusMultipleChoices, object{"versions": object{"values": []object{v3}}})
 	case Nova:
 		v2 := version("v2.1", "CURRENT", "/v2.1/")
-		v2["min_version"], v2["version"] = "2.1", fmt.Sprintf("2.%d", c.config.MaxMicroversion)
+		v2["min_version"] = "2.1"
+		v2["version"] = fmt.Sprintf("2.%d", c.config.MaxMicroversion)
 		if q.version != "" {
 			return ok(object{"version": v2})
 		}

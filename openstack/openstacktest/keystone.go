@@ -71,6 +71,7 @@ func (l Login) CloudsYAML(cloud string) []byte {
 `, cloud, l.Region, l.AuthURL, l.Username, l.Password, l.ProjectName, l.DomainName)
 }
 
+// A project holds the credentials of its one user, and its quotas.
 type project struct {
 	name        Project
 	id          string
@@ -129,7 +130,10 @@ func (c *Cloud) keystoneRoutes() []route {
 
 func (c *Cloud) authenticate(q *call) *reply {
 	t := c.tokens[q.Header.Get("X-Auth-Token")]
-	if t == nil || !c.now.Before(t.expires) || (!t.scoped && q.Service != Keystone) {
+	if t == nil || !c.now.Before(t.expires) {
+		return unauthorized()
+	}
+	if !t.scoped && q.Service != Keystone {
 		return unauthorized()
 	}
 	// The other services cache Keystone's verdict, so they learn late of a revocation.

@@ -34,8 +34,8 @@ func (c *Cloud) pageLimit(q *call, usual, most int) (limit int, valid bool) {
 	return limit, true
 }
 
-// cutPage sorts the records and returns those that follow the marker, which may be nil. A full page gets a link to the
-// next in every service, even when nothing follows.
+// cutPage sorts the records and returns the page that follows the marker, which may be nil. full is true if the page
+// has limit records: every service then links to a next page, even an empty one.
 func cutPage(records []*record, order func(a, b *record) int, marker *record, limit int) (page []*record, full bool) {
 	if marker != nil {
 		records = slices.DeleteFunc(records, func(r *record) bool { return order(r, marker) <= 0 })
@@ -49,7 +49,7 @@ func cutPage(records []*record, order func(a, b *record) int, marker *record, li
 
 func byID(a, b *record) int { return strings.Compare(a.id, b.id) }
 
-// oldestFirst goes by ID within a second, so a list does not tell which of two twins is older.
+// oldestFirst orders by ID within one second, so a list does not show which of two such resources is older.
 func oldestFirst(a, b *record) int {
 	return cmp.Or(strings.Compare(a.doc.str("created_at"), b.doc.str("created_at")), byID(a, b))
 }
@@ -60,7 +60,8 @@ func newestFirst(a, b *record) int { return oldestFirst(b, a) }
 func requestedOrder(query url.Values, usualDirection string, usual func(a, b *record) int) func(a, b *record) int {
 	first, _, _ := strings.Cut(query.Get("sort"), ",")
 	key, direction, _ := strings.Cut(first, ":")
-	key, direction = cmp.Or(key, query.Get("sort_key")), cmp.Or(direction, query.Get("sort_dir"), usualDirection)
+	key = cmp.Or(key, query.Get("sort_key"))
+	direction = cmp.Or(direction, query.Get("sort_dir"), usualDirection)
 	if key == "" {
 		return usual
 	}
@@ -84,7 +85,7 @@ func isPagingKey(key string) bool {
 }
 
 func isTagKey(key string) bool {
-	return key == "tags" || key == "tags-any" || key == "not-tags" || key == "not-tags-any"
+	return slices.Contains([]string{"tags", "tags-any", "not-tags", "not-tags-any"}, key)
 }
 
 // containsFold compares as the services' databases do, without regard to case.
@@ -122,8 +123,15 @@ func (f tagFilter) matches(tags []string) bool {
 		}
 		return n
 	}
-	return count(f.all) == len(f.all) && (len(f.some) == 0 || count(f.some) > 0) &&
-		(len(f.notAll) == 0 || count(f.notAll) < len(f.notAll)) && count(f.none) == 0
+	switch {
+	case count(f.all) < len(f.all):
+		return false
+	case len(f.some) > 0 && count(f.some) == 0:
+		return false
+	case len(f.notAll) > 0 && count(f.notAll) == len(f.notAll):
+		return false
+	}
+	return count(f.none) == 0
 }
 
 // onlyFields applies the fields parameter.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -49,7 +50,7 @@ func (c *Cloud) neutronCollections() []*collection {
 		},
 		{
 			kind: KindSecurityGroupRule, title: "SecurityGroupRule", create: c.createRule,
-			delete:   func(r *record) *reply { c.remove(r); c.revise(r.parent); return nil },
+			delete:   func(r *record) *reply { c.remove(r); c.bumpRevision(r.parent); return nil },
 			writable: append(ruleKeys(), "security_group_id"), filters: append(ruleKeys(), "security_group_id"),
 		},
 	}
@@ -125,14 +126,19 @@ func checkNeutronQuota(p *project, kind Kind) *reply {
 
 // addNeutron stores a document with the attributes that every Neutron resource has.
 func (c *Cloud) addNeutron(kind Kind, p *project, parent *record, doc object) *record {
-	doc["project_id"], doc["tenant_id"] = p.id, p.id
-	doc["created_at"], doc["updated_at"], doc["revision_number"] = stamp(c.now), stamp(c.now), 1
-	doc["description"], doc["tags"] = doc.str("description"), []string{}
+	doc["project_id"] = p.id
+	doc["tenant_id"] = p.id
+	doc["created_at"] = stamp(c.now)
+	doc["updated_at"] = stamp(c.now)
+	doc["revision_number"] = 1
+	doc["description"] = doc.str("description")
+	doc["tags"] = []string{}
 	return c.add(kind, p, parent, doc)
 }
 
-func (c *Cloud) revise(r *record) {
-	r.doc["revision_number"], r.doc["updated_at"] = r.doc.num("revision_number")+1, stamp(c.now)
+func (c *Cloud) bumpRevision(r *record) {
+	r.doc["revision_number"] = r.doc.num("revision_number") + 1
+	r.doc["updated_at"] = stamp(c.now)
 }
 
 func neutronView(r *record) object {
@@ -154,15 +160,9 @@ func showNeutron(q *call, n *collection, r *record) *reply {
 
 // listNeutron lists in the order of IDs.
 func (c *Cloud) listNeutron(q *call, n *collection) *reply {
-	var keys []string
-	for key := range q.Query {
-		switch {
-		case isPagingKey(key) || isTagKey(key):
-		case slices.Contains(n.filters, key) || slices.Contains([]string{"id", "description", "project_id", "tenant_id", "revision_number"}, key):
-			keys = append(keys, key)
-		default:
-			return neutronInvalid("['%s'] is invalid attribute for filtering", key)
-		}
+	keys, refusal := n.filterKeys(q.Query)
+	if refusal != nil {
+		return refusal
 	}
 	limit, valid := c.pageLimit(q, 0, 0)
 	if !valid {
@@ -175,6 +175,7 @@ func (c *Cloud) listNeutron(q *call, n *collection) *reply {
 			return neutronNotFound(n.title, id)
 		}
 	}
+
 	var found []*record
 	tags := newTagFilter(q.Query)
 	for _, r := range c.candidates(n.kind, q.Query["device_id"]) {
@@ -183,6 +184,7 @@ func (c *Cloud) listNeutron(q *call, n *collection) *reply {
 			found = append(found, r)
 		}
 	}
+
 	page, full := cutPage(found, requestedOrder(q.Query, "asc", byID), marker, limit)
 	views := make([]object, len(page))
 	for i, r := range page {
@@ -195,7 +197,23 @@ func (c *Cloud) listNeutron(q *call, n *collection) *reply {
 	return ok(body)
 }
 
-// candidates spares a list of some devices' ports from reading every port.
+// filterKeys returns the attributes that a query filters on, and refuses one that the collection lacks.
+func (n *collection) filterKeys(query url.Values) ([]string, *reply) {
+	common := []string{"id", "description", "project_id", "tenant_id", "revision_number"}
+	var keys []string
+	for key := range query {
+		switch {
+		case isPagingKey(key) || isTagKey(key):
+		case slices.Contains(n.filters, key) || slices.Contains(common, key):
+			keys = append(keys, key)
+		default:
+			return nil, neutronInvalid("['%s'] is invalid attribute for filtering", key)
+		}
+	}
+	return keys, nil
+}
+
+// candidates returns the records that a list must consider. With a filter on devices it uses the index of ports.
 func (c *Cloud) candidates(kind Kind, devices []string) []*record {
 	if len(devices) == 0 || slices.Contains(devices, "") {
 		return c.all(kind)
@@ -249,7 +267,8 @@ func (c *Cloud) createNeutron(q *call, n *collection) *reply {
 			}
 			return refusal
 		}
-		made, views = append(made, r), append(views, neutronView(r))
+		made = append(made, r)
+		views = append(views, neutronView(r))
 	}
 	if bulk {
 		return respond(http.StatusCreated, object{n.plural(): views})
@@ -299,7 +318,7 @@ func (c *Cloud) updateNeutron(q *call, n *collection, r *record) *reply {
 		return refusal
 	}
 	r.doc.take(in, "description")
-	c.revise(r)
+	c.bumpRevision(r)
 	return showNeutron(q, n, r)
 }
 
@@ -321,7 +340,8 @@ func (c *Cloud) serveNeutronTags(q *call, _ *collection, r *record) *reply {
 	case q.Method == http.MethodGet:
 		return ok(object{"tags": tags})
 	case q.Method == http.MethodPut && one:
-		tags, answer = append(tags, q.args[1]), respond(http.StatusCreated, nil)
+		tags = append(tags, q.args[1])
+		answer = respond(http.StatusCreated, nil)
 	case q.Method == http.MethodPut:
 		tags = q.json().strings("tags")
 		answer = ok(object{"tags": tags})
@@ -336,6 +356,6 @@ func (c *Cloud) serveNeutronTags(q *call, _ *collection, r *record) *reply {
 		return neutronError(http.StatusBadRequest, "InvalidInput", "Invalid input for operation: a tag exceeds maximum length of 255.")
 	}
 	r.doc["tags"] = sortedSet(tags)
-	c.revise(r)
+	c.bumpRevision(r)
 	return answer
 }

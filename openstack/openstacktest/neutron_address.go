@@ -27,7 +27,8 @@ type addressPool struct {
 
 func newAddressPool(prefix netip.Prefix) *addressPool {
 	p := &addressPool{prefix: prefix.Masked()}
-	p.last, p.used = p.gateway(), map[netip.Addr]bool{p.gateway(): true}
+	p.last = p.gateway()
+	p.used = map[netip.Addr]bool{p.gateway(): true}
 	return p
 }
 
@@ -47,16 +48,18 @@ func (p *addressPool) takeNext() (netip.Addr, bool) {
 	return netip.Addr{}, false
 }
 
-// allocate takes an address on the network, as far as the wish names a subnet or an address.
-func (c *Cloud) allocate(network *record, wish fixedIP) (fixedIP, *reply) {
-	address, err := netip.ParseAddr(wish.Address)
-	if wish.Address != "" && err != nil {
-		return fixedIP{}, neutronInvalid("Invalid input for fixed_ips. Reason: '%s' is not a valid IP address.", wish.Address)
+// allocate takes an address on the network. wanted may name the subnet, the address, both or neither.
+func (c *Cloud) allocate(network *record, wanted fixedIP) (fixedIP, *reply) {
+	address, err := netip.ParseAddr(wanted.Address)
+	if wanted.Address != "" && err != nil {
+		return fixedIP{}, neutronInvalid("Invalid input for fixed_ips. Reason: '%s' is not a valid IP address.", wanted.Address)
 	}
 	for _, subnet := range network.children {
 		pool := c.addressPools[subnet.id]
 		switch {
-		case (wish.SubnetID != "" && wish.SubnetID != subnet.id) || (address.IsValid() && !pool.prefix.Contains(address)):
+		case wanted.SubnetID != "" && wanted.SubnetID != subnet.id:
+			continue
+		case address.IsValid() && !pool.prefix.Contains(address):
 			continue
 		case !address.IsValid():
 			if next, found := pool.takeNext(); found {
@@ -74,7 +77,7 @@ func (c *Cloud) allocate(network *record, wish fixedIP) (fixedIP, *reply) {
 			"IP address %s is not a valid IP for any of the subnets on the specified network.", address)
 	}
 	return fixedIP{}, neutronError(http.StatusBadRequest, "InvalidInput",
-		"Invalid input for operation: Failed to create port on network %s, because fixed_ips included invalid subnet %s.", network.id, wish.SubnetID)
+		"Invalid input for operation: Failed to create port on network %s, because fixed_ips included invalid subnet %s.", network.id, wanted.SubnetID)
 }
 
 func (c *Cloud) free(ips ...fixedIP) {
@@ -83,21 +86,21 @@ func (c *Cloud) free(ips ...fixedIP) {
 	}
 }
 
-// allocatePort makes a port. With no wishes, it gets an address of each family that the network has.
-func (c *Cloud) allocatePort(p *project, network *record, wishes []fixedIP, doc object) (*record, *reply) {
+// allocatePort makes a port. If wantedIPs is empty, it gets an address of each family that the network has.
+func (c *Cloud) allocatePort(p *project, network *record, wantedIPs []fixedIP, doc object) (*record, *reply) {
 	if refusal := checkNeutronQuota(p, KindPort); refusal != nil {
 		return nil, refusal
 	}
-	if len(wishes) == 0 {
+	if len(wantedIPs) == 0 {
 		for _, family := range []int{4, 6} {
 			if i := slices.IndexFunc(network.children, func(s *record) bool { return s.doc.num("ip_version") == family }); i >= 0 {
-				wishes = append(wishes, fixedIP{SubnetID: network.children[i].id})
+				wantedIPs = append(wantedIPs, fixedIP{SubnetID: network.children[i].id})
 			}
 		}
 	}
 	ips := []fixedIP{}
-	for _, wish := range wishes {
-		ip, refusal := c.allocate(network, wish)
+	for _, wanted := range wantedIPs {
+		ip, refusal := c.allocate(network, wanted)
 		if refusal != nil {
 			c.free(ips...)
 			return nil, refusal
@@ -168,11 +171,11 @@ func (c *Cloud) createPort(p *project, in object) (*record, *reply) {
 	if refusal := c.checkSecurityGroups(p, in); refusal != nil {
 		return nil, refusal
 	}
-	var wishes []fixedIP
-	for _, wish := range in.children("fixed_ips") {
-		wishes = append(wishes, fixedIP{wish.str("subnet_id"), wish.str("ip_address")})
+	var wantedIPs []fixedIP
+	for _, wanted := range in.children("fixed_ips") {
+		wantedIPs = append(wantedIPs, fixedIP{wanted.str("subnet_id"), wanted.str("ip_address")})
 	}
-	return c.allocatePort(p, network, wishes, portFields(in))
+	return c.allocatePort(p, network, wantedIPs, portFields(in))
 }
 
 func (c *Cloud) updatePort(port *record, in object) *reply {
@@ -199,7 +202,7 @@ func (c *Cloud) removePort(port *record) {
 	}
 	if floating := c.floatingByPort[port.id]; floating != nil {
 		c.dissociate(floating)
-		c.revise(floating)
+		c.bumpRevision(floating)
 	}
 	if s := c.serversByID[port.doc.str("device_id")]; s != nil {
 		s.attachments = slices.DeleteFunc(s.attachments, func(a attachment) bool { return a.port == port })

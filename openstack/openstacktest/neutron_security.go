@@ -74,22 +74,23 @@ func (c *Cloud) createRule(p *project, in object) (*record, *reply) {
 			return nil, neutronError(http.StatusConflict, "SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", rule.id)
 		}
 	}
-	c.revise(group)
+	c.bumpRevision(group)
 	return c.addRule(group, in), nil
 }
 
 func checkRule(in object) *reply {
 	refuse := func(kind, message string) *reply { return neutronError(http.StatusBadRequest, kind, "%s", message) }
-	ported := in.has("port_range_min") || in.has("port_range_max")
+	hasPorts := in.has("port_range_min") || in.has("port_range_max")
 	low := in.num("port_range_min")
 	high := in.num("port_range_max")
+	validRange := 1 <= low && low <= high && high <= 65535
 	prefix, err := netip.ParsePrefix(in.str("remote_ip_prefix"))
 	switch {
 	case in.str("direction") != "ingress" && in.str("direction") != "egress":
 		return neutronInvalid("Invalid input for direction. Reason: %s is not in valid_values.", in.str("direction"))
-	case ported && !in.has("protocol"):
+	case hasPorts && !in.has("protocol"):
 		return refuse("SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
-	case ported && slices.Contains([]string{"tcp", "udp", "sctp"}, in.str("protocol")) && (low < 1 || low > high || high > 65535):
+	case hasPorts && slices.Contains([]string{"tcp", "udp", "sctp"}, in.str("protocol")) && !validRange:
 		return refuse("SecurityGroupInvalidPortRange", "For TCP/UDP protocols, port_range_min must be <= port_range_max")
 	case !in.has("remote_ip_prefix"):
 		return nil

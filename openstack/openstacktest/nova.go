@@ -14,7 +14,7 @@ type flavor struct {
 	vcpus, ram, disk int
 }
 
-// A zone is also a cell.
+// A zone is an availability zone. Each is also a Nova cell.
 type zone struct {
 	name     string
 	capacity int // negative: no limit
@@ -78,8 +78,8 @@ func (c *Cloud) novaRoutes() []route {
 	}
 }
 
-// admitToNova settles the microversion and checks the size of the body.
-func (c *Cloud) admitToNova(q *call) *reply {
+// checkNovaRequest checks the size of the body, and sets q.micro to the microversion asked for.
+func (c *Cloud) checkNovaRequest(q *call) *reply {
 	const maxBody = 114688
 	if len(q.Body) > maxBody {
 		return novaError(http.StatusRequestEntityTooLarge, "Request is too large. Larger than %d.", maxBody)
@@ -233,7 +233,8 @@ func (c *Cloud) serverGroupView(q *call, group *record) object {
 	}
 	view := object{"id": group.id, "name": group.doc["name"], "members": members}
 	if q.micro >= 64 {
-		view["policy"], view["rules"] = group.doc["policy"], object{}
+		view["policy"] = group.doc["policy"]
+		view["rules"] = object{}
 	} else {
 		view["policies"] = []string{group.doc.str("policy")}
 	}

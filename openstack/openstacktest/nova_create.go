@@ -13,8 +13,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// A blueprint is what the servers of one create request share.
-type blueprint struct {
+// A serverSpec is what the servers of one create request share.
+type serverSpec struct {
 	project        *project
 	flavor         *flavor
 	zone           *zone // nil leaves the choice to the scheduler
@@ -42,6 +42,7 @@ func novaUnexpected(field, key string) *reply {
 	return novaInvalid(field, "Additional properties are not allowed ('%s' was unexpected)", key)
 }
 
+// createServers creates one server, or up to max_count of them.
 func (c *Cloud) createServers(q *call) *reply {
 	body := q.json()
 	in := body.child("server")
@@ -52,18 +53,18 @@ func (c *Cloud) createServers(q *call) *reply {
 	if refusal != nil {
 		return refusal
 	}
-	b := &blueprint{project: q.project, keyName: in.str("key_name"), description: in.str("description"), configDrive: in.flag("config_drive")}
+	b := &serverSpec{project: q.project, keyName: in.str("key_name"), description: in.str("description"), configDrive: in.flag("config_drive")}
 	least := max(in.num("min_count"), 1)
 	count := cmp.Or(in.num("max_count"), least)
 	if least > count {
 		return novaError(http.StatusBadRequest, "min_count must be <= max_count")
 	}
-	for _, read := range []func(*call, object, *blueprint) *reply{c.readPlacement, c.readBootSource, c.readSecurityGroups, c.readNetworks} {
+	for _, read := range []func(*call, object, *serverSpec) *reply{c.readPlacement, c.readBootSource, c.readSecurityGroups, c.readNetworks} {
 		if refusal := read(q, body, b); refusal != nil {
 			return refusal
 		}
 	}
-	count, refusal = b.admit(least, count)
+	count, refusal = b.countWithinQuota(least, count)
 	if refusal != nil {
 		return refusal
 	}
@@ -72,17 +73,17 @@ func (c *Cloud) createServers(q *call) *reply {
 	first := len(c.servers)
 	for i := range count {
 		s := &server{
-			blueprint: *b, id: c.newID(), name: in.str("name"), metadata: maps.Clone(metadata),
+			serverSpec: *b, id: c.newID(), name: in.str("name"), metadata: maps.Clone(metadata),
 			tags: sortedSet(in.strings("tags")), state: stateBuilding, created: c.now,
 		}
 		if count > 1 {
 			s.name = fmt.Sprintf("%s-%d", s.name, i+1)
 		}
-		s.doomed, s.hold = c.fate(KindServer)
+		s.willFail, s.hold = c.takeInjected(KindServer)
 		c.servers = append(c.servers, s)
 		c.serversByID[s.id] = s
-		c.listing = slices.Insert(c.listing, c.placeInListing(s), s)
-		c.begin(s, taskScheduling, c.config.Delays.ServerBuild/3, func() { c.schedule(s) })
+		c.listing = slices.Insert(c.listing, c.listingIndex(s), s)
+		c.startTask(s, taskScheduling, c.config.Delays.ServerBuild/3, func() { c.schedule(s) })
 	}
 	b.charge(count)
 	if in.flag("return_reservation_id") {
@@ -136,7 +137,7 @@ func checkServerName(name string) *reply {
 	return nil
 }
 
-func (c *Cloud) readPlacement(q *call, body object, b *blueprint) *reply {
+func (c *Cloud) readPlacement(q *call, body object, b *serverSpec) *reply {
 	in := body.child("server")
 	if name := in.str("availability_zone"); name != "" {
 		b.zone = c.zone(name)
@@ -160,7 +161,7 @@ func (c *Cloud) readPlacement(q *call, body object, b *blueprint) *reply {
 	return nil
 }
 
-func (c *Cloud) readBootSource(q *call, body object, b *blueprint) *reply {
+func (c *Cloud) readBootSource(q *call, body object, b *serverSpec) *reply {
 	in := body.child("server")
 	b.imageID = in.str("imageRef")
 	imageID := b.imageID
@@ -196,7 +197,7 @@ func (c *Cloud) readBootSource(q *call, body object, b *blueprint) *reply {
 	return nil
 }
 
-// securityGroupForNova resolves a name or an ID. What an unknown one gives depends on the request.
+// securityGroupForNova resolves a name or an ID. unknown is the HTTP status to answer with if nothing matches.
 func (c *Cloud) securityGroupForNova(p *project, ref string, unknown int) (*record, *reply) {
 	if group := c.findFor(p, KindSecurityGroup, ref); group != nil {
 		return group, nil
@@ -210,7 +211,7 @@ func (c *Cloud) securityGroupForNova(p *project, ref string, unknown int) (*reco
 	return nil, novaError(http.StatusConflict, "Multiple security_group matches found for name '%s', use an ID to be more specific.", ref)
 }
 
-func (c *Cloud) readSecurityGroups(q *call, body object, b *blueprint) *reply {
+func (c *Cloud) readSecurityGroups(q *call, body object, b *serverSpec) *reply {
 	refs := body.child("server").children("security_groups")
 	if len(refs) == 0 {
 		refs = []object{{"name": "default"}}
@@ -225,11 +226,13 @@ func (c *Cloud) readSecurityGroups(q *call, body object, b *blueprint) *reply {
 	return nil
 }
 
-func (c *Cloud) readNetworks(q *call, body object, b *blueprint) *reply {
+func (c *Cloud) readNetworks(q *call, body object, b *serverSpec) *reply {
 	in := body.child("server")
 	wanted := in.children("networks")
-	switch choice := in.str("networks"); {
-	case choice != "" && (q.micro < 37 || (choice != "auto" && choice != "none")):
+	choice := in.str("networks")
+	validChoice := q.micro >= 37 && (choice == "auto" || choice == "none")
+	switch {
+	case choice != "" && !validChoice:
 		return novaInvalid("networks", "Value: %[1]s. '%[1]s' is not of type 'array'", choice)
 	case choice == "none":
 		return nil
@@ -278,8 +281,8 @@ func (c *Cloud) readNIC(p *project, in object) (nic, *reply) {
 	return n, nil
 }
 
-// admit returns how many servers the quotas allow, which may silently be fewer than the most asked for.
-func (b *blueprint) admit(least, most int) (int, *reply) {
+// countWithinQuota returns how many servers the quotas allow, which may silently be fewer than the most asked for.
+func (b *serverSpec) countWithinQuota(least, most int) (int, *reply) {
 	p := b.project
 	ports := len(slices.DeleteFunc(slices.Clone(b.nics), func(n nic) bool { return n.port != nil }))
 	if !p.fits(KindPort, least*ports) {
@@ -294,7 +297,8 @@ func (b *blueprint) admit(least, most int) (int, *reply) {
 		if !p.fits(need.kind, least*need.each) {
 			names = append(names, need.name)
 			requested = append(requested, fmt.Sprint(least*need.each))
-			used, limits = append(used, fmt.Sprint(p.used[need.kind])), append(limits, fmt.Sprint(p.limit(need.kind)))
+			used = append(used, fmt.Sprint(p.used[need.kind]))
+			limits = append(limits, fmt.Sprint(p.limit(need.kind)))
 		} else if !p.fits(need.kind, most*need.each) {
 			most = (p.limit(need.kind) - p.used[need.kind]) / need.each
 		}

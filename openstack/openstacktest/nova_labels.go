@@ -3,6 +3,7 @@ package openstacktest
 import (
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -34,7 +35,7 @@ func checkServerTags(tags []string) *reply {
 	return nil
 }
 
-// requireTaggable differs from requireState in that neither a lock nor a task stands in the way.
+// requireTaggable refuses a change of tags in the wrong state. Unlike requireState, it ignores locks and tasks.
 func requireTaggable(verb string, s *server) *reply {
 	if !slices.Contains([]vmState{stateActive, stateStopped, "paused", "suspended"}, s.state) {
 		return wrongState(verb, s, "vm_state", string(s.state))
@@ -97,11 +98,7 @@ func deleteServerTags(q *call, s *server) *reply {
 	return answer
 }
 
-func validMetadataKey(key string) bool {
-	return key != "" && len(key) <= 255 && !strings.ContainsFunc(key, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("-_:. ", r)
-	})
-}
+var metadataKeyPattern = regexp.MustCompile(`^[-a-zA-Z0-9_:. ]{1,255}$`)
 
 // readMetadata checks the items and returns them laid over a copy of base.
 func readMetadata(in object, base map[string]string) (map[string]string, *reply) {
@@ -110,7 +107,7 @@ func readMetadata(in object, base map[string]string) (map[string]string, *reply)
 	for _, key := range slices.Sorted(maps.Keys(in)) {
 		value, isString := in[key].(string)
 		switch {
-		case !validMetadataKey(key):
+		case !metadataKeyPattern.MatchString(key):
 			return nil, novaInvalid("metadata", "'%s' does not match any of the regexes: '^[a-zA-Z0-9-_:. ]{1,255}$'", key)
 		case !isString || utf8.RuneCountInString(value) > 255:
 			return nil, novaInvalid(key, "Value: %v. It is too long or not of type 'string'", in[key])

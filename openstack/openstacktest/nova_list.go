@@ -63,6 +63,7 @@ type serverView struct {
 	ServerGroups   []string                   `json:"server_groups,omitzero"`
 }
 
+// serverView renders a server. alone is true when the server is read by ID rather than in a list.
 func (c *Cloud) serverView(q *call, s *server, alone bool) *serverView {
 	v := &serverView{
 		ID: s.id, Name: s.name, Status: s.status(), ProjectID: s.project.id, UserID: s.project.userID, Metadata: s.metadata,
@@ -92,28 +93,33 @@ func (c *Cloud) serverView(q *call, s *server, alone bool) *serverView {
 	if s.state == stateError && (alone || s.host != nil) {
 		v.Fault = object{"code": http.StatusInternalServerError, "message": s.fault, "created": v.Updated}
 	}
-	if q.micro >= 9 {
+	v.addMicroversionFields(s, q.micro, alone)
+	for _, a := range s.attachments {
+		c.showPort(v, a.port)
+	}
+	return v
+}
+
+// addMicroversionFields sets the fields that microversions after 2.1 add or change.
+func (v *serverView) addMicroversionFields(s *server, micro int, alone bool) {
+	if micro >= 9 {
 		v.Locked = &s.locked
 	}
-	if q.micro >= 19 {
+	if micro >= 19 {
 		v.Description = new(orNull(s.description))
 	}
-	if q.micro >= 26 {
+	if micro >= 26 {
 		v.Tags = s.tags
 	}
-	if q.micro >= 47 {
+	if micro >= 47 {
 		v.Flavor = embeddedFlavor{Name: s.flavor.name, VCPUs: s.flavor.vcpus, RAM: s.flavor.ram, Disk: s.flavor.disk}
 	}
-	if q.micro >= 71 && alone {
+	if micro >= 71 && alone {
 		v.ServerGroups = []string{}
 		if s.group != nil {
 			v.ServerGroups = []string{s.group.id}
 		}
 	}
-	for _, a := range s.attachments {
-		c.showPort(v, a.port)
-	}
-	return v
 }
 
 func (c *Cloud) showPort(v *serverView, port *record) {
@@ -137,8 +143,8 @@ func (c *Cloud) showPort(v *serverView, port *record) {
 	}
 }
 
-// stub is what Nova knows of a server whose cell is down.
-func stub(s *server) object {
+// downCellView is what Nova knows of a server whose cell is down.
+func downCellView(s *server) object {
 	return object{"id": s.id, "status": "UNKNOWN", "tenant_id": s.project.id, "created": stamp(s.created)}
 }
 
@@ -149,7 +155,7 @@ func (c *Cloud) showServer(q *call) *reply {
 	case !s.unreachable():
 		return ok(object{"server": c.serverView(q, s, true)})
 	case q.micro >= 69:
-		return ok(object{"server": stub(s)})
+		return ok(object{"server": downCellView(s)})
 	}
 	return novaCrash("nova.exception.NovaException")
 }
@@ -159,7 +165,7 @@ func listOrder(a, b *server) int {
 	return cmp.Or(cmp.Compare(a.created.Unix(), b.created.Unix()), strings.Compare(b.id, a.id))
 }
 
-func (c *Cloud) placeInListing(s *server) int {
+func (c *Cloud) listingIndex(s *server) int {
 	i, _ := slices.BinarySearchFunc(c.listing, s, listOrder)
 	return i
 }
@@ -173,28 +179,23 @@ func (c *Cloud) listServers(q *call) *reply {
 	if !valid {
 		return novaInvalid("limit", "It must be a non-negative integer.")
 	}
-	next := len(c.listing) - 1
-	step := -1
-	if q.Query.Get("sort_dir") == "asc" {
-		next = 0
-		step = 1
+	next, step, refusal := c.pageStart(q)
+	if refusal != nil {
+		return refusal
 	}
-	if id := q.Query.Get("marker"); id != "" {
-		marker := c.serversByID[id]
-		if marker == nil || marker.project != q.project || marker.unreachable() {
-			return novaError(http.StatusBadRequest, "marker [%s] not found", id)
-		}
-		next = c.placeInListing(marker) + step
-	}
+
+	showStubs := q.micro >= 69 && len(q.Query) == 0
 	views := []any{}
 	body := object{}
 	for ; next >= 0 && next < len(c.listing); next += step {
 		s := c.listing[next]
 		switch {
-		case s.project != q.project || !matches(s) || (s.unreachable() && (q.micro < 69 || len(q.Query) > 0)):
+		case s.project != q.project || !matches(s):
+			continue
+		case s.unreachable() && !showStubs:
 			continue
 		case s.unreachable():
-			views = append(views, stub(s))
+			views = append(views, downCellView(s))
 			limit++ // Stubs come on top of the page.
 		case q.Path == "/servers":
 			views = append(views, object{"id": s.id, "name": s.name})
@@ -210,18 +211,49 @@ func (c *Cloud) listServers(q *call) *reply {
 	return ok(body)
 }
 
-// serverFilter honours the filters that the microversion gives an ordinary user, and drops the others.
-func serverFilter(q *call) (func(*server) bool, *reply) {
+// pageStart returns the index in c.listing of the first server to consider, and the direction to go in: 1 or -1.
+func (c *Cloud) pageStart(q *call) (first, step int, refusal *reply) {
+	first = len(c.listing) - 1
+	step = -1
+	if q.Query.Get("sort_dir") == "asc" {
+		first = 0
+		step = 1
+	}
+	if id := q.Query.Get("marker"); id != "" {
+		marker := c.serversByID[id]
+		if marker == nil || marker.project != q.project || marker.unreachable() {
+			return 0, 0, novaError(http.StatusBadRequest, "marker [%s] not found", id)
+		}
+		first = c.listingIndex(marker) + step
+	}
+	return first, step, nil
+}
+
+// checkServerQuery refuses an unknown query parameter, as Nova does from microversion 2.75.
+func checkServerQuery(q *call) *reply {
+	if q.micro < 75 {
+		return nil
+	}
+	known := []string{
+		"name", "status", "image", "flavor", "ip", "ip6", "reservation_id", "changes-since", "changes-before", "locked",
+		"all_tenants", "deleted", "availability_zone", "key_name", "uuid", "host", "hostname", "node", "description",
+		"project_id", "tenant_id", "user_id", "vm_state", "task_state", "power_state", "metadata",
+	}
 	for key := range q.Query {
-		if q.micro >= 75 && !isPagingKey(key) && !isTagKey(key) && !slices.Contains([]string{
-			"name", "status", "image", "flavor", "ip", "ip6", "reservation_id", "changes-since", "changes-before", "locked",
-			"all_tenants", "deleted", "availability_zone", "key_name", "uuid", "host", "hostname", "node", "description",
-			"project_id", "tenant_id", "user_id", "vm_state", "task_state", "power_state", "metadata",
-		}, key) {
-			return nil, novaError(http.StatusBadRequest, "Invalid input for query parameters %[1]s. "+
+		if !isPagingKey(key) && !isTagKey(key) && !slices.Contains(known, key) {
+			return novaError(http.StatusBadRequest, "Invalid input for query parameters %[1]s. "+
 				"Additional properties are not allowed ('%[1]s' was unexpected)", key)
 		}
 	}
+	return nil
+}
+
+// serverFilter honours the filters that the microversion gives an ordinary user, and drops the others.
+func serverFilter(q *call) (func(*server) bool, *reply) {
+	if refusal := checkServerQuery(q); refusal != nil {
+		return nil, refusal
+	}
+
 	var tests []func(*server) bool
 	equal := func(key string, since int, value func(*server) string) {
 		if wanted := q.Query[key]; len(wanted) > 0 && q.micro >= since {
@@ -250,6 +282,7 @@ func serverFilter(q *call) (func(*server) bool, *reply) {
 		tags := newTagFilter(q.Query)
 		tests = append(tests, func(s *server) bool { return tags.matches(s.tags) })
 	}
+
 	var since time.Time
 	withDeleted := q.Query.Has("changes-since")
 	if withDeleted {
@@ -259,7 +292,8 @@ func serverFilter(q *call) (func(*server) bool, *reply) {
 		}
 	}
 	return func(s *server) bool {
-		if (!withDeleted && (s.state == stateDeleted || s.state == stateSoftDeleted)) || s.updated.Before(since) {
+		deleted := s.state == stateDeleted || s.state == stateSoftDeleted
+		if (deleted && !withDeleted) || s.updated.Before(since) {
 			return false
 		}
 		return !slices.ContainsFunc(tests, func(test func(*server) bool) bool { return !test(s) })

@@ -44,8 +44,9 @@ const (
 	taskDeleting   = "deleting"
 )
 
+// A server is a Nova server. Deleted ones are kept, because lists with changes-since show them.
 type server struct {
-	blueprint
+	serverSpec
 	id       string
 	name     string
 	metadata map[string]string
@@ -61,8 +62,8 @@ type server struct {
 	attachments      []attachment
 	volumes          []attachedVolume
 
-	hold   *hold
-	doomed bool
+	hold     *hold
+	willFail bool
 }
 
 type attachment struct {
@@ -80,7 +81,8 @@ func (s *server) status() string { return s.state.status() }
 // unreachable reports whether the server lives in a cell that is down.
 func (s *server) unreachable() bool { return s.host != nil && s.host.hidden }
 
-func (c *Cloud) settle(s *server, state vmState) {
+// setState puts a server in a state and ends its current task.
+func (c *Cloud) setState(s *server, state vmState) {
 	s.state = state
 	s.task = ""
 	s.updated = c.now
@@ -91,11 +93,11 @@ func (c *Cloud) settle(s *server, state vmState) {
 
 func (c *Cloud) failServer(s *server, message string) {
 	s.fault = message
-	c.settle(s, stateError)
+	c.setState(s, stateError)
 }
 
-// begin starts a task, which finishes after the delay unless another has taken its place.
-func (c *Cloud) begin(s *server, task string, delay time.Duration, finish func()) {
+// startTask starts a task on a server. finish runs after the delay, unless another task has replaced this one.
+func (c *Cloud) startTask(s *server, task string, delay time.Duration, finish func()) {
 	s.task = task
 	s.updated = c.now
 	c.after(delay, func() {
@@ -107,10 +109,13 @@ func (c *Cloud) begin(s *server, task string, delay time.Duration, finish func()
 	})
 }
 
+// schedule places a server in the least used zone that can take it, and starts its build.
 func (c *Cloud) schedule(s *server) {
 	const coresPerHost = 1000
 	for _, z := range c.zones {
-		usable := (s.zone == nil || s.zone == z) && (z.capacity < 0 || z.running < z.capacity) && s.flavor.vcpus <= coresPerHost
+		allowed := s.zone == nil || s.zone == z
+		hasRoom := z.capacity < 0 || z.running < z.capacity
+		usable := allowed && hasRoom && s.flavor.vcpus <= coresPerHost
 		if usable && (s.host == nil || z.running < s.host.running) {
 			s.host = z
 		}
@@ -122,18 +127,19 @@ func (c *Cloud) schedule(s *server) {
 	s.zone = s.host
 	s.host.running++
 	build := c.config.Delays.ServerBuild
-	c.begin(s, taskSpawning, build-build/3, func() { c.spawn(s) })
+	c.startTask(s, taskSpawning, build-build/3, func() { c.spawn(s) })
 }
 
+// spawn ends a build: it creates the server's volumes, attaches its ports and makes it ACTIVE, or else ERROR.
 func (c *Cloud) spawn(s *server) {
 	for _, wanted := range s.newVolumes {
 		volume := c.add(KindVolume, s.project, nil, object{"status": "available"})
-		if !s.doomed {
+		if !s.willFail {
 			volume.doc["status"] = "in-use"
 			s.volumes = append(s.volumes, attachedVolume{volume.id, wanted.deleteOnTermination})
 		}
 	}
-	if s.doomed {
+	if s.willFail {
 		c.failServer(s, fmt.Sprintf("Build of instance %s aborted: the hypervisor reported an error.", s.id))
 		return
 	}
@@ -144,9 +150,10 @@ func (c *Cloud) spawn(s *server) {
 			return
 		}
 	}
-	c.settle(s, stateActive)
+	c.setState(s, stateActive)
 }
 
+// plug attaches a port to a server, creating the port if the request named only a network. It reports success.
 func (c *Cloud) plug(s *server, n nic) bool {
 	port := n.port
 	if port == nil {
@@ -195,11 +202,11 @@ func (c *Cloud) destroyServer(s *server) {
 	s.tags = []string{}
 	s.metadata = map[string]string{}
 	s.volumes = nil
-	c.settle(s, stateDeleted)
+	c.setState(s, stateDeleted)
 }
 
 // charge counts n such servers against the project's quota.
-func (b *blueprint) charge(n int) {
+func (b *serverSpec) charge(n int) {
 	b.project.used[KindServer] += n
 	b.project.used[KindCore] += n * b.flavor.vcpus
 	b.project.used[KindRAM] += n * b.flavor.ram
@@ -260,9 +267,9 @@ func (c *Cloud) deleteServer(_ *call, s *server) *reply {
 	default:
 		delay := c.config.Delays.ServerDelete
 		due := c.now.Add(delay)
-		c.begin(s, taskDeleting, delay-delay/4, func() {
+		c.startTask(s, taskDeleting, delay-delay/4, func() {
 			c.unplugAll(s)
-			c.settle(s, stateTornDown)
+			c.setState(s, stateTornDown)
 			c.after(max(due.Sub(c.now), 0), func() { c.destroyServer(s) })
 		})
 	}
@@ -302,7 +309,7 @@ func (c *Cloud) actOnServer(q *call, s *server) *reply {
 		if refusal := requireState(verb, s, from...); refusal != nil {
 			return refusal
 		}
-		c.begin(s, task, c.config.Delays.ServerPower, func() { c.settle(s, to) })
+		c.startTask(s, task, c.config.Delays.ServerPower, func() { c.setState(s, to) })
 		return respond(http.StatusAccepted, nil)
 	}
 	switch action {
@@ -325,14 +332,14 @@ func (c *Cloud) actOnServer(q *call, s *server) *reply {
 			return answer
 		}
 	case "addSecurityGroup", "removeSecurityGroup":
-		return c.regroupServer(s, body.child(action).str("name"), action == "addSecurityGroup")
+		return c.changeSecurityGroup(s, body.child(action).str("name"), action == "addSecurityGroup")
 	default:
 		return novaError(http.StatusBadRequest, "There is no such action: %s", action)
 	}
 	return respond(http.StatusAccepted, nil)
 }
 
-func (c *Cloud) regroupServer(s *server, name string, join bool) *reply {
+func (c *Cloud) changeSecurityGroup(s *server, name string, join bool) *reply {
 	group, refusal := c.securityGroupForNova(s.project, name, http.StatusNotFound)
 	if refusal != nil {
 		return refusal
@@ -346,7 +353,7 @@ func (c *Cloud) regroupServer(s *server, name string, join bool) *reply {
 			groups = append(groups, group.id)
 		}
 		a.port.doc["security_groups"] = groups
-		c.revise(a.port)
+		c.bumpRevision(a.port)
 	}
 	if !join && !wasMember {
 		return novaError(http.StatusNotFound, "Security group %s not associated with the instance %s", name, s.id)

@@ -65,7 +65,9 @@ func partTypeOf(kind Kind) partType {
 			"http_method": nil, "url_path": nil, "expected_codes": nil, "http_version": nil, "domain_name": nil,
 		}}
 	}
-	t.defaults["name"], t.defaults["admin_state_up"], t.defaults["tags"] = "", true, []string{}
+	t.defaults["name"] = ""
+	t.defaults["admin_state_up"] = true
+	t.defaults["tags"] = []string{}
 	return t
 }
 
@@ -168,12 +170,16 @@ func partView(r *record) object {
 	view["provisioning_status"] = r.status()
 	switch r.kind {
 	case KindLoadBalancer:
-		view["listeners"], view["pools"] = references(r.childrenOf(KindListener)...), references(r.childrenOf(KindPool)...)
+		view["listeners"] = references(r.childrenOf(KindListener)...)
+		view["pools"] = references(r.childrenOf(KindPool)...)
 	case KindListener:
-		view["loadbalancers"], view["l7policies"] = references(r.parent), references()
+		view["loadbalancers"] = references(r.parent)
+		view["l7policies"] = references()
 	case KindPool:
-		view["loadbalancers"], view["listeners"] = references(r.parent), references(listenersOf(r)...)
-		view["members"], view["healthmonitor_id"] = references(r.childrenOf(KindMember)...), nil
+		view["loadbalancers"] = references(r.parent)
+		view["listeners"] = references(listenersOf(r)...)
+		view["members"] = references(r.childrenOf(KindMember)...)
+		view["healthmonitor_id"] = nil
 		for _, monitor := range r.childrenOf(KindHealthMonitor) {
 			view["healthmonitor_id"] = monitor.id
 		}
@@ -215,16 +221,14 @@ func showStatusTree(_ *call, lb *record) *reply {
 // listParts lists the oldest first. Its links keep the paging and sorting, and drop every filter.
 func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 	t := partTypeOf(kind)
-	kept := url.Values{}
+	kept := url.Values{} // the parameters that the link to the next page repeats
 	var keys []string
 	for key, values := range q.Query {
-		_, mutable := t.defaults[key]
 		switch {
 		case key == "fields" || isTagKey(key):
 		case isPagingKey(key):
 			kept[key] = values
-		case mutable || slices.Contains(t.fixed, key) || (key == "load_balancer_id" && slices.Contains(t.fixed, "loadbalancer_id")) ||
-			slices.Contains([]string{"id", "project_id", "provisioning_status", "operating_status"}, key):
+		case t.canFilterBy(key):
 			keys = append(keys, key)
 		default:
 			return octaviaError(http.StatusBadRequest, "One or more of the filter arguments are invalid.")
@@ -238,6 +242,7 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 	if q.Query.Has("marker") && marker == nil {
 		return octaviaError(http.StatusBadRequest, "Supplied pagination marker '%s' is not valid.", q.Query.Get("marker"))
 	}
+
 	var found []*record
 	tags := newTagFilter(q.Query)
 	for _, r := range candidates {
@@ -246,6 +251,7 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 			found = append(found, r)
 		}
 	}
+
 	page, full := cutPage(found, requestedOrder(q.Query, "asc", oldestFirst), marker, limit)
 	views := make([]object, len(page))
 	links := []link{}
@@ -256,6 +262,18 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 		links = append(links, link{"next", q.link(withMarker(kept, page[len(page)-1].id))})
 	}
 	return ok(object{string(kind) + "s": views, string(kind) + "s_links": links})
+}
+
+// canFilterBy reports whether a list of this type accepts the key as a filter.
+func (t partType) canFilterBy(key string) bool {
+	switch key {
+	case "id", "project_id", "provisioning_status", "operating_status":
+		return true
+	case "load_balancer_id":
+		return slices.Contains(t.fixed, "loadbalancer_id")
+	}
+	_, mutable := t.defaults[key]
+	return mutable || slices.Contains(t.fixed, key)
 }
 
 func filterValue(r *record, key string) any {
@@ -289,8 +307,8 @@ func checkAttributes(kind Kind, in object, creating bool) *reply {
 	return nil
 }
 
-// laidOver returns a copy of doc with the attributes that can be changed taken from in, where null means the default.
-func laidOver(kind Kind, doc, in object) object {
+// withAttributes returns a copy of doc with the attributes that can be changed taken from in, where null means the default.
+func withAttributes(kind Kind, doc, in object) object {
 	doc = maps.Clone(doc)
 	for key, initial := range partTypeOf(kind).defaults {
 		value, given := in[key]

@@ -9,18 +9,22 @@ import (
 func (c *Cloud) octaviaStamp() string { return strings.TrimSuffix(stamp(c.now), "Z") }
 
 func (c *Cloud) addPart(kind Kind, p *project, parent *record, doc object) *record {
-	doc["project_id"], doc["created_at"], doc["updated_at"] = p.id, c.octaviaStamp(), nil
-	doc["provisioning_status"], doc["operating_status"] = pendingCreate, "OFFLINE"
+	doc["project_id"] = p.id
+	doc["created_at"] = c.octaviaStamp()
+	doc["updated_at"] = nil
+	doc["provisioning_status"] = pendingCreate
+	doc["operating_status"] = "OFFLINE"
 	if kind == KindMember {
 		doc["operating_status"] = "NO_MONITOR"
 	}
 	r := c.add(kind, p, parent, doc)
-	r.doomed, r.hold = c.fate(kind)
+	r.willFail, r.hold = c.takeInjected(kind)
 	r.heldAs = pendingCreate
 	return r
 }
 
-// checkMembersUnlocked and checkLoadBalancerUnlocked give the same answer for ERROR as for PENDING.
+// checkMembersUnlocked refuses a change of members unless the pool and its load balancer are ACTIVE. Like
+// checkLoadBalancerUnlocked, it gives the same answer for ERROR as for PENDING.
 func checkMembersUnlocked(pool *record) *reply {
 	if pool.status() != statusActive {
 		return octaviaError(http.StatusConflict, "Pool %s is immutable and cannot be updated.", pool.id)
@@ -35,7 +39,8 @@ func checkLoadBalancerUnlocked(r *record) *reply {
 	return nil
 }
 
-// provision does the worker's job: it locks everything above the parts and, after the delay, settles them all.
+// provision does the job of Octavia's worker. It puts under and its ancestors in PENDING_UPDATE, and after the delay
+// finishes the change of those and of the parts.
 func (c *Cloud) provision(delay time.Duration, under *record, parts ...*record) {
 	for r := under; r != nil; r = r.parent {
 		above := []*record{r}
@@ -51,17 +56,18 @@ func (c *Cloud) provision(delay time.Duration, under *record, parts ...*record) 
 	}
 	c.after(delay, func() {
 		for _, r := range parts {
-			r.hold.then(func() { c.settlePart(r) })
+			r.hold.then(func() { c.finishPart(r) })
 		}
 	})
 }
 
-func (c *Cloud) settlePart(r *record) {
+// finishPart ends a part's PENDING status: the part becomes ACTIVE, goes to ERROR or is removed.
+func (c *Cloud) finishPart(r *record) {
 	r.doc["updated_at"] = c.octaviaStamp()
 	switch {
-	case r.doomed:
+	case r.willFail:
 		r.doc["provisioning_status"] = statusError
-		r.doomed = false
+		r.willFail = false
 	case r.doc.str("provisioning_status") == pendingDelete:
 		c.removePart(r)
 	default:
@@ -103,7 +109,7 @@ func (c *Cloud) updatePart(q *call, r *record) *reply {
 	if refusal := checkAttributes(r.kind, in, false); refusal != nil {
 		return refusal
 	}
-	doc := laidOver(r.kind, r.doc, in)
+	doc := withAttributes(r.kind, r.doc, in)
 	if refusal := c.checkPart(r.kind, r.parent, doc); refusal != nil {
 		return refusal
 	}

@@ -93,8 +93,11 @@ func (c *Cloud) checkListener(lb *record, doc object) *reply {
 }
 
 func checkProtocolsFit(listener, pool string) *reply {
-	proxied := strings.HasPrefix(pool, "PROXY") && !isDatagram(listener)
-	if listener == pool || proxied || (listener == "TCP" && !isDatagram(pool)) || (listener == "HTTPS" && pool == "TCP") {
+	switch {
+	case listener == pool,
+		strings.HasPrefix(pool, "PROXY") && !isDatagram(listener),
+		listener == "TCP" && !isDatagram(pool),
+		listener == "HTTPS" && pool == "TCP":
 		return nil
 	}
 	return octaviaInvalid("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool, listener)
@@ -156,8 +159,8 @@ func checkMonitor(pool *record, doc object) *reply {
 	); refusal != nil {
 		return refusal
 	}
+
 	kind := doc.str("type")
-	datagram := isDatagram(pool.doc.str("protocol"))
 	for _, key := range []string{"http_method", "url_path", "expected_codes"} {
 		if doc.has(key) && !strings.HasPrefix(kind, "HTTP") {
 			return octaviaError(http.StatusBadRequest, "%s is not a valid option for health monitors of type %s", key, kind)
@@ -168,6 +171,13 @@ func checkMonitor(pool *record, doc object) *reply {
 			return badAttribute(doc, "url_path", "Value must be a valid URL Path string")
 		}
 	}
+	return checkMonitorType(pool, doc)
+}
+
+// checkMonitorType refuses a type of monitor that does not suit its delay, the pool's protocol or the provider.
+func checkMonitorType(pool *record, doc object) *reply {
+	kind := doc.str("type")
+	datagram := isDatagram(pool.doc.str("protocol"))
 	switch {
 	case datagram && !slices.Contains([]string{"UDP-CONNECT", "SCTP", "TCP", "HTTP"}, kind):
 		return octaviaInvalid("The associated pool protocol is %s, so only a UDP-CONNECT/SCTP/TCP/HTTP health monitor is supported.", pool.doc.str("protocol"))
@@ -185,7 +195,7 @@ func duplicateMember(key memberKey) *reply {
 	return octaviaError(http.StatusConflict, "Another member on this pool is already using ip %s on protocol_port %d", key.address, key.port)
 }
 
-// checkUnique gives the conflicts that no waiting resolves.
+// checkUnique refuses a second monitor in a pool, and a member or a listener that duplicates a sibling.
 func checkUnique(kind Kind, parent *record, doc object) *reply {
 	// Every listener protocol that is not a datagram one runs over TCP.
 	socket := func(listener object) memberKey {

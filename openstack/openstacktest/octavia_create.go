@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
 )
 
@@ -36,7 +35,7 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 	if in.has("additional_vips") {
 		additional = fixedIPs(port)[1:]
 	}
-	lb := c.addPart(KindLoadBalancer, p, nil, laidOver(KindLoadBalancer, object{
+	lb := c.addPart(KindLoadBalancer, p, nil, withAttributes(KindLoadBalancer, object{
 		"id": id, "provider": string(provider), "flavor_id": in["flavor_id"], "availability_zone": nil, "additional_vips": additional,
 		"vip_port_id": port.id, "vip_network_id": port.doc["network_id"], "vip_subnet_id": vip.SubnetID, "vip_address": vip.Address,
 	}, in))
@@ -49,6 +48,7 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 	return respond(http.StatusCreated, object{"loadbalancer": partView(lb)})
 }
 
+// vipPort returns the port for a new load balancer's address: the one that the request names, or a new one.
 func (c *Cloud) vipPort(p *project, provider LBProvider, lbID string, in object) (*record, *reply) {
 	if id := in.str("vip_port_id"); id != "" {
 		if port := c.findFor(p, KindPort, id); port != nil && len(fixedIPs(port)) > 0 {
@@ -56,32 +56,20 @@ func (c *Cloud) vipPort(p *project, provider LBProvider, lbID string, in object)
 		}
 		return nil, octaviaError(http.StatusBadRequest, "Port %s not found.", id)
 	}
-	network := c.findFor(p, KindNetwork, in.str("vip_network_id"))
-	subnet := c.findFor(p, KindSubnet, in.str("vip_subnet_id"))
-	switch {
-	case !in.has("vip_network_id") && !in.has("vip_subnet_id"):
-		return nil, octaviaInvalid("VIP must contain one of: vip_port_id, vip_network_id, vip_subnet_id.")
-	case in.has("vip_network_id") && network == nil:
-		return nil, octaviaError(http.StatusBadRequest, "Network %s not found.", in.str("vip_network_id"))
-	case in.has("vip_subnet_id") && (subnet == nil || (network != nil && subnet.parent != network)):
-		return nil, octaviaError(http.StatusBadRequest, "Subnet %s not found.", in.str("vip_subnet_id"))
-	case subnet == nil:
-		address, _ := netip.ParseAddr(in.str("vip_address"))
-		i := slices.IndexFunc(network.children, func(s *record) bool { return !address.IsValid() || c.addressPools[s.id].prefix.Contains(address) })
-		if i < 0 {
-			return nil, octaviaInvalid("Supplied network does not contain a subnet for VIP address specified.")
-		}
-		subnet = network.children[i]
+	subnet, refusal := c.vipSubnet(p, in)
+	if refusal != nil {
+		return nil, refusal
 	}
-	wishes := []fixedIP{{subnet.id, in.str("vip_address")}}
+
+	wantedIPs := []fixedIP{{subnet.id, in.str("vip_address")}}
 	for _, extra := range in.children("additional_vips") {
-		wishes = append(wishes, fixedIP{extra.str("subnet_id"), extra.str("ip_address")})
+		wantedIPs = append(wantedIPs, fixedIP{extra.str("subnet_id"), extra.str("ip_address")})
 	}
 	name := "octavia-lb-" + lbID
 	if provider == OVN {
 		name = "ovn-lb-vip-" + lbID
 	}
-	port, refusal := c.allocatePort(p, subnet.parent, wishes, object{
+	port, refusal := c.allocatePort(p, subnet.parent, wantedIPs, object{
 		"name": name, "device_id": "lb-" + lbID, "device_owner": "Octavia", "admin_state_up": false, "security_groups": []string{},
 	})
 	if refusal != nil {
@@ -90,6 +78,33 @@ func (c *Cloud) vipPort(p *project, provider LBProvider, lbID string, in object)
 		return nil, octaviaError(http.StatusInternalServerError, "Provider '%s' reports error: %s", provider, message)
 	}
 	return port, nil
+}
+
+// vipSubnet returns the subnet that a create request names, or else picks one from the network that it names.
+func (c *Cloud) vipSubnet(p *project, in object) (*record, *reply) {
+	network := c.findFor(p, KindNetwork, in.str("vip_network_id"))
+	switch {
+	case !in.has("vip_network_id") && !in.has("vip_subnet_id"):
+		return nil, octaviaInvalid("VIP must contain one of: vip_port_id, vip_network_id, vip_subnet_id.")
+	case in.has("vip_network_id") && network == nil:
+		return nil, octaviaError(http.StatusBadRequest, "Network %s not found.", in.str("vip_network_id"))
+	}
+
+	if in.has("vip_subnet_id") {
+		subnet := c.findFor(p, KindSubnet, in.str("vip_subnet_id"))
+		if subnet == nil || (network != nil && subnet.parent != network) {
+			return nil, octaviaError(http.StatusBadRequest, "Subnet %s not found.", in.str("vip_subnet_id"))
+		}
+		return subnet, nil
+	}
+
+	address, _ := netip.ParseAddr(in.str("vip_address"))
+	for _, subnet := range network.children {
+		if !address.IsValid() || c.addressPools[subnet.id].prefix.Contains(address) {
+			return subnet, nil
+		}
+	}
+	return nil, octaviaInvalid("Supplied network does not contain a subnet for VIP address specified.")
 }
 
 // addNested makes the parts that a create request holds inside r.
@@ -132,12 +147,14 @@ func (c *Cloud) addNested(r *record, in object) *reply {
 
 // newPartDoc returns the document of a part that does not exist yet.
 func newPartDoc(kind Kind, in object) object {
-	doc := laidOver(kind, object{}, in).take(in, "protocol", "protocol_port", "type")
+	doc := withAttributes(kind, object{}, in).take(in, "protocol", "protocol_port", "type")
 	switch {
 	case kind == KindMember:
-		doc["address"], doc["subnet_id"] = in["address"], in["subnet_id"]
+		doc["address"] = in["address"]
+		doc["subnet_id"] = in["subnet_id"]
 	case kind == KindHealthMonitor && strings.HasPrefix(in.str("type"), "HTTP"):
-		doc["http_method"], doc["url_path"] = cmp.Or(in.str("http_method"), "GET"), cmp.Or(in.str("url_path"), "/")
+		doc["http_method"] = cmp.Or(in.str("http_method"), "GET")
+		doc["url_path"] = cmp.Or(in.str("url_path"), "/")
 		doc["expected_codes"] = cmp.Or(in.str("expected_codes"), "200")
 	}
 	return doc
@@ -259,6 +276,13 @@ func (c *Cloud) replaceMembers(q *call, pool *record) *reply {
 		return refusal
 	}
 
+	c.applyMembers(pool, inputs, existing, listed, additive)
+	return respond(http.StatusAccepted, nil)
+}
+
+// applyMembers carries out a batch update that has passed its checks. existing holds the pool's members, and listed
+// the keys of the inputs.
+func (c *Cloud) applyMembers(pool *record, inputs []object, existing map[memberKey]*record, listed map[memberKey]bool, additive bool) {
 	var touched []*record
 	for _, member := range pool.childrenOf(KindMember) {
 		if !additive && !listed[keyOf(member.doc)] {
@@ -272,12 +296,11 @@ func (c *Cloud) replaceMembers(q *call, pool *record) *reply {
 			member = c.addPart(KindMember, pool.project, pool, newPartDoc(KindMember, in))
 		} else {
 			// An omitted attribute that has a default goes back to it; the name and the tags stay.
-			member.doc = laidOver(KindMember, member.doc, object{"weight": nil, "backup": nil, "admin_state_up": nil}.take(in,
+			member.doc = withAttributes(KindMember, member.doc, object{"weight": nil, "backup": nil, "admin_state_up": nil}.take(in,
 				"weight", "backup", "admin_state_up", "name", "tags", "monitor_address", "monitor_port"))
 			member.doc["provisioning_status"] = pendingUpdate
 		}
 		touched = append(touched, member)
 	}
 	c.provision(c.config.Delays.LBChange, pool, touched...)
-	return respond(http.StatusAccepted, nil)
 }

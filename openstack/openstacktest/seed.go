@@ -79,7 +79,8 @@ func (c *Cloud) addNetwork(p *project, name string, prefixes ...netip.Prefix) *r
 			"dns_nameservers": []string{}, "host_routes": []string{},
 		}
 		if prefix.Addr().Is6() {
-			doc["name"], doc["ip_version"] = name+"-subnet-v6", 6
+			doc["name"] = name + "-subnet-v6"
+			doc["ip_version"] = 6
 		}
 		subnet := c.addNeutron(KindSubnet, p, network, doc)
 		subnet.fixture = true

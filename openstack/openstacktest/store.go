@@ -171,9 +171,9 @@ type record struct {
 	children []*record
 
 	// Octavia only.
-	hold   *hold
-	heldAs string // the status shown during the hold
-	doomed bool   // the change under way ends in ERROR
+	hold     *hold
+	heldAs   string // the status shown during the hold
+	willFail bool   // the change under way ends in ERROR
 }
 
 func (r *record) visibleTo(p *project) bool { return r.project == p || r.public }
