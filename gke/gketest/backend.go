@@ -109,7 +109,7 @@ func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) 
 	case s.Network != "" && s.LoadBalancingScheme != "INTERNAL":
 		return nil, invalid("resource.network", s.Network, "Only an INTERNAL backend service has a network.")
 	}
-	check, err := c.follow("resource.healthChecks[0]", s.HealthChecks[0], "healthChecks")
+	check, err := c.resolveLink("resource.healthChecks[0]", s.HealthChecks[0], "healthChecks")
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +128,7 @@ func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) 
 	return append(uses, check.ref), err
 }
 
+// completeBackends validates a service's backends and returns their groups.
 func (c *Cloud) completeBackends(s *compute.BackendService, scope string) (uses []ref, _ *apiError) {
 	var groups []*group
 	network := s.Network
@@ -137,7 +138,7 @@ func (c *Cloud) completeBackends(s *compute.BackendService, scope string) (uses 
 		if strings.Contains(b.Group, "/networkEndpointGroups/") {
 			collection = "networkEndpointGroups"
 		}
-		res, err := c.follow(field+".group", b.Group, collection)
+		res, err := c.resolveLink(field+".group", b.Group, collection)
 		if err != nil {
 			return nil, err
 		}
@@ -208,7 +209,7 @@ func (c *Cloud) editBackendService(in *call) (any, *apiError) {
 	return c.replace(in, res, s, uses)
 }
 
-// getHealth takes a running machine for a healthy one.
+// getHealth reports every running machine as healthy.
 func (c *Cloud) getHealth(in *call) (any, *apiError) {
 	req, err := decode[compute.ResourceGroupReference](in)
 	if err != nil {

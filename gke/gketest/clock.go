@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// clock runs deferred work in order, once somebody looks.
+// clock holds scheduled events. It has no timer: they run, in order, when
+// advance is called.
 type clock struct {
 	now    time.Time
 	events eventHeap

@@ -96,8 +96,8 @@ type Cloud struct {
 	users      map[ref]map[ref]bool
 	fieldIndex map[reflect.Type]map[string]int
 	requestIDs map[string]*resource
-	filters    parsed[filter]
-	masks      parsed[fieldMask]
+	filters    parseCache[filter]
+	masks      parseCache[fieldMask]
 
 	subnets  map[ref]*subnet
 	vms      map[ref]*vm
@@ -108,8 +108,8 @@ type Cloud struct {
 	clusterOperations []*clusterOperation
 
 	quotas      map[Quota]int
-	capacity    map[stock]int
-	placed      map[stock]int
+	capacity    map[capacityKey]int
+	placed      map[capacityKey]int
 	unreachable map[string]bool
 	minute      time.Time
 	inMinute    int
@@ -141,8 +141,8 @@ func New(config Config) *Cloud {
 		managers:    map[ref]*manager{},
 		clusters:    map[string]*cluster{},
 		quotas:      map[Quota]int{},
-		capacity:    map[stock]int{},
-		placed:      map[stock]int{},
+		capacity:    map[capacityKey]int{},
+		placed:      map[capacityKey]int{},
 		unreachable: map[string]bool{},
 	}
 	c.routeCompute()
@@ -184,8 +184,9 @@ type transportFunc func(*http.Request) (*http.Response, error)
 
 func (f transportFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// enter locks the cloud and brings it up to the present. It returns the unlock.
-func (c *Cloud) enter() func() {
+// lock locks the cloud and runs the events that have come due. It returns the
+// function that unlocks.
+func (c *Cloud) lock() func() {
 	c.mu.Lock()
 	c.advance(time.Now())
 	return c.mu.Unlock

@@ -93,7 +93,7 @@ func (c *Cloud) deleteCluster(in *call) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	return c.startOperation(in, k, task{
+	return c.startClusterOperation(in, k, clusterTask{
 		kind:   "DELETE_CLUSTER",
 		accept: func() { k.deleting = true },
 		begin: func() {
@@ -150,12 +150,12 @@ func (c *Cloud) poolInventory() (out []Resource) {
 // UpgradeCluster starts an upgrade of the control plane that lasts for d, as
 // GKE does unasked. Meanwhile the cluster refuses every write as busy.
 func (c *Cloud) UpgradeCluster(cluster string, d time.Duration) error {
-	defer c.enter()()
+	defer c.lock()()
 	k := c.clusters[cluster]
 	if k == nil {
 		return fmt.Errorf("gketest: there is no cluster %q", cluster)
 	}
-	if _, err := c.startOperation(&call{}, k, task{kind: "UPGRADE_MASTER", takes: d}); err != nil {
+	if _, err := c.startClusterOperation(&call{}, k, clusterTask{kind: "UPGRADE_MASTER", takes: d}); err != nil {
 		return fmt.Errorf("gketest: %w", err)
 	}
 	return nil
@@ -163,7 +163,7 @@ func (c *Cloud) UpgradeCluster(cluster string, d time.Duration) error {
 
 // BreakPool puts a node pool in ERROR for good, with the message as its cause.
 func (c *Cloud) BreakPool(cluster, name, message string) error {
-	defer c.enter()()
+	defer c.lock()()
 	k := c.clusters[cluster]
 	if k == nil || k.pools[name] == nil {
 		return fmt.Errorf("gketest: there is no node pool %q in cluster %q", name, cluster)

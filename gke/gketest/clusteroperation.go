@@ -17,8 +17,8 @@ var canonicalCodes = []string{
 	"UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
 }
 
-// task is what a GKE operation does. Any of its functions may be nil.
-type task struct {
+// clusterTask is what a GKE operation does. Any of its functions may be nil.
+type clusterTask struct {
 	kind string
 	// pool is the target, unless that is the cluster.
 	pool *pool
@@ -35,10 +35,10 @@ type task struct {
 	progress func() *container.OperationProgress
 }
 
-func (t task) holdsCluster() bool { return t.pool == nil || t.kind == "UPDATE_CLUSTER" }
+func (t clusterTask) holdsCluster() bool { return t.pool == nil || t.kind == "UPDATE_CLUSTER" }
 
 type clusterOperation struct {
-	task
+	clusterTask
 	body *container.Operation
 	json json.RawMessage // nil when stale
 }
@@ -51,7 +51,7 @@ func (op *clusterOperation) encoded() json.RawMessage {
 }
 
 // checkIdle lets a cluster run one operation of its own, or one on each pool.
-func (c *Cloud) checkIdle(k *cluster, t task) *apiError {
+func (c *Cloud) checkIdle(k *cluster, t clusterTask) *apiError {
 	for _, op := range k.running {
 		switch {
 		case op.kind == "UPGRADE_MASTER":
@@ -68,13 +68,13 @@ func (c *Cloud) checkIdle(k *cluster, t task) *apiError {
 	return nil
 }
 
-// startOperation accepts a write to GKE and returns its operation.
-func (c *Cloud) startOperation(in *call, k *cluster, t task) (any, *apiError) {
+// startClusterOperation accepts a write to GKE and returns its operation.
+func (c *Cloud) startClusterOperation(in *call, k *cluster, t clusterTask) (any, *apiError) {
 	if err := c.checkIdle(k, t); err != nil {
 		return nil, err
 	}
 	if in.failWith != "" {
-		t = task{kind: t.kind, pool: t.pool, check: func() (bool, *apiError) { return true, injectedFailure(in.failWith) }}
+		t = clusterTask{kind: t.kind, pool: t.pool, check: func() (bool, *apiError) { return true, injectedFailure(in.failWith) }}
 	}
 	name := fmt.Sprintf("operation-%d-%016x", c.now.UnixMilli(), c.nextID())
 	target := "clusters/" + k.name
@@ -82,7 +82,7 @@ func (c *Cloud) startOperation(in *call, k *cluster, t task) (any, *apiError) {
 		target += "/nodePools/" + t.pool.spec.Name
 		t.pool.activity = t.status
 	}
-	op := &clusterOperation{task: t, body: &container.Operation{
+	op := &clusterOperation{clusterTask: t, body: &container.Operation{
 		Name: name, OperationType: t.kind, Status: "PENDING", Zone: k.location, StartTime: c.now.UTC().Format(time.RFC3339Nano),
 		SelfLink: k.link(ProjectNumber, "operations/"+name), TargetLink: k.link(ProjectNumber, target),
 	}}
@@ -110,6 +110,8 @@ func injectedFailure(code string) *apiError {
 	return gkeError("INTERNAL", "Google Compute Engine: [%s]: The operation failed.", code)
 }
 
+// checkOperation ends a GKE operation if its work is done or has failed, and
+// otherwise looks again later.
 func (c *Cloud) checkOperation(k *cluster, op *clusterOperation) {
 	done := true
 	err := (*apiError)(nil)
@@ -130,7 +132,9 @@ func (c *Cloud) checkOperation(k *cluster, op *clusterOperation) {
 	if op.pool != nil {
 		op.pool.activity = ""
 	}
-	op.body.Status, op.body.EndTime, op.json = "DONE", c.now.UTC().Format(time.RFC3339Nano), nil
+	op.body.Status = "DONE"
+	op.body.EndTime = c.now.UTC().Format(time.RFC3339Nano)
+	op.json = nil
 	if err != nil {
 		op.body.StatusMessage = err.message
 		op.body.Error = &container.Status{Code: int64(slices.Index(canonicalCodes, err.code)), Message: err.message}

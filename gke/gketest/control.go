@@ -30,7 +30,7 @@ var quotaOf = map[string]Quota{
 // SetQuota limits a kind of resource. A negative limit lifts it. Going over
 // fails the operation, or a managed group's attempt, with QUOTA_EXCEEDED.
 func (c *Cloud) SetQuota(q Quota, limit int) {
-	defer c.enter()()
+	defer c.lock()()
 	c.quotas[q] = limit
 	if limit < 0 {
 		delete(c.quotas, q)
@@ -54,27 +54,29 @@ func (c *Cloud) checkQuota(collection string) *apiError {
 	return nil
 }
 
-// stock is a supply of machines. An empty field stands for all.
-type stock struct{ zone, machineType string }
+// capacityKey says which machines a capacity limit counts. An empty field
+// matches all.
+type capacityKey struct{ zone, machineType string }
 
-func (s stock) within() [4]stock {
-	return [4]stock{s, {zone: s.zone}, {machineType: s.machineType}, {}}
+// enclosing returns every key that counts a machine of this zone and type.
+func (s capacityKey) enclosing() [4]capacityKey {
+	return [4]capacityKey{s, {zone: s.zone}, {machineType: s.machineType}, {}}
 }
 
 // SetCapacity says how many machines of a type fit in a zone, counting those
 // that are there. An empty zone or type stands for all together, and a negative
 // count lifts the limit. One more fails with ZONE_RESOURCE_POOL_EXHAUSTED.
 func (c *Cloud) SetCapacity(zone, machineType string, count int) {
-	defer c.enter()()
-	s := stock{zone, machineType}
+	defer c.lock()()
+	s := capacityKey{zone, machineType}
 	c.capacity[s] = count
 	if count < 0 {
 		delete(c.capacity, s)
 	}
 }
 
-func (c *Cloud) checkCapacity(s stock) *apiError {
-	for _, supply := range s.within() {
+func (c *Cloud) checkCapacity(s capacityKey) *apiError {
+	for _, supply := range s.enclosing() {
 		if limit, ok := c.capacity[supply]; ok && c.placed[supply] >= limit {
 			return stockout(ref{Project, "", "zones", s.zone})
 		}
@@ -82,8 +84,8 @@ func (c *Cloud) checkCapacity(s stock) *apiError {
 	return nil
 }
 
-func (c *Cloud) place(s stock, delta int) {
-	for _, supply := range s.within() {
+func (c *Cloud) place(s capacityKey, delta int) {
+	for _, supply := range s.enclosing() {
 		c.placed[supply] += delta
 	}
 }
@@ -91,24 +93,24 @@ func (c *Cloud) place(s stock, delta int) {
 // SetUnreachable cuts a zone off, or brings it back. Its own methods answer
 // 503, and aggregated lists leave it out with a warning.
 func (c *Cloud) SetUnreachable(zone string, unreachable bool) {
-	defer c.enter()()
+	defer c.lock()()
 	c.unreachable[zone] = unreachable
 }
 
 // PublishImage adds an image, which becomes the newest of its family.
 func (c *Cloud) PublishImage(project, family, name string) {
-	defer c.enter()()
+	defer c.lock()()
 	c.publishImage(project, family, name)
 }
 
 // LoseInstance makes a machine vanish at once. A managed group recreates it.
 func (c *Cloud) LoseInstance(zone, name string) error {
-	defer c.enter()()
+	defer c.lock()()
 	r := ref{Project, "zones/" + zone, "instances", name}
 	if c.vms[r] == nil {
 		return fmt.Errorf("gketest: there is no instance %s", r)
 	}
-	c.vanish(c.vms[r])
+	c.removeVM(c.vms[r])
 	return nil
 }
 
@@ -138,7 +140,7 @@ var catalogCollections = []string{
 // Inventory returns all that has been created and not deleted, operations
 // aside, in the order of [Resource.String].
 func (c *Cloud) Inventory() []Resource {
-	defer c.enter()()
+	defer c.lock()()
 	out := c.poolInventory()
 	for collection, t := range c.tables {
 		if slices.Contains(catalogCollections, collection.collection) {

@@ -78,7 +78,8 @@ func LoadDiscovery() (*Discovery, error) {
 func (d *Discovery) index(doc *document, resources map[string]*resourceDoc) {
 	for _, r := range resources {
 		for _, m := range r.Methods {
-			m.doc, d.methods[m.ID] = doc, m
+			m.doc = doc
+			d.methods[m.ID] = m
 		}
 		d.index(doc, r.Resources)
 	}
@@ -132,7 +133,8 @@ func (d *Discovery) checkQuery(m *method, query url.Values) error {
 		if p == nil {
 			p = m.doc.Parameters[name]
 		}
-		if p == nil || p.Location != "query" || (len(values) > 1 && !p.Repeated) {
+		known := p != nil && p.Location == "query"
+		if !known || (len(values) > 1 && !p.Repeated) {
 			return fmt.Errorf("parameter %s is unknown or repeated", name)
 		}
 		if err := d.checkText(p, name, values[0]); err != nil {
@@ -212,20 +214,25 @@ func (d *Discovery) checkValue(doc *document, s *schema, path string, value any)
 			return d.checkText(s, path, value)
 		}
 	case []any:
-		fits = s.Items != nil
-		for i := 0; fits && i < len(value); i++ {
-			if err := d.checkValue(doc, s.Items, path+"["+strconv.Itoa(i)+"]", value[i]); err != nil {
-				return err
-			}
+		if s.Items != nil {
+			return d.checkItems(doc, s.Items, path, value)
 		}
 	case object:
-		fits = s.Type == "object"
-		if fits {
+		if s.Type == "object" {
 			return d.checkObject(doc, s, path, value)
 		}
 	}
 	if !fits && s.Type != "any" {
 		return fmt.Errorf("%s is not of type %s", path, s.Type)
+	}
+	return nil
+}
+
+func (d *Discovery) checkItems(doc *document, s *schema, path string, items []any) error {
+	for i, item := range items {
+		if err := d.checkValue(doc, s, path+"["+strconv.Itoa(i)+"]", item); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -93,11 +93,11 @@ type armedFault struct {
 // Inject arms a fault and returns the function that removes it. Of several
 // faults that match a request, the earliest applies.
 func (c *Cloud) Inject(f Fault) (remove func()) {
-	defer c.enter()()
+	defer c.lock()()
 	armed := &armedFault{Fault: f, until: c.now.Add(f.For)}
 	c.faults = append(c.faults, armed)
 	return func() {
-		defer c.enter()()
+		defer c.lock()()
 		c.faults = slices.DeleteFunc(c.faults, func(a *armedFault) bool { return a == armed })
 	}
 }

@@ -39,20 +39,22 @@ type filterParser struct {
 func parseFilter(text string) (_ filter, ok bool) {
 	p := &filterParser{rest: strings.TrimSpace(text)}
 	f := p.conjunction()
-	return f, !p.failed && p.rest == "" && (!p.regex || !p.plain)
+	mixesLanguages := p.regex && p.plain
+	return f, !p.failed && p.rest == "" && !mixesLanguages
 }
 
-// parsed remembers what some texts mean, since a client that polls sends the same few again and again.
-type parsed[T any] map[string]T
+// parseCache keeps the results of parsing, since a client that polls sends the
+// same few texts again and again.
+type parseCache[T any] map[string]T
 
-func (p *parsed[T]) get(text string, parse func(string) (T, bool)) (_ T, ok bool) {
+func (p *parseCache[T]) get(text string, parse func(string) (T, bool)) (_ T, ok bool) {
 	const most = 1000
 	v, ok := (*p)[text]
 	if ok {
 		return v, true
 	}
 	if *p == nil || len(*p) == most {
-		*p = parsed[T]{}
+		*p = parseCache[T]{}
 	}
 	if v, ok = parse(text); ok {
 		(*p)[text] = v
@@ -122,7 +124,8 @@ func (p *filterParser) term() filter {
 
 // unmatchedParen returns the index of the first ')' that closes nothing in s, or len(s).
 func unmatchedParen(s string) int {
-	for i, depth := 0, 0; i < len(s); i++ {
+	depth := 0
+	for i := 0; i < len(s); i++ {
 		switch s[i] {
 		case '\\':
 			i++
@@ -181,7 +184,8 @@ func (f filter) match(c *Cloud, body any) bool {
 	return slices.ContainsFunc(values, f.holds) != (f.op == "!=" || f.op == "ne")
 }
 
-// holds compares one value, taking a negated operator for its opposite.
+// holds compares one value. It treats != as = and ne as eq; match negates the
+// result.
 func (f filter) holds(value string) bool {
 	switch f.op {
 	case "eq", "ne":
@@ -198,7 +202,13 @@ func (f filter) holds(value string) bool {
 			order = cmp.Compare(a, b)
 		}
 	}
-	return (order < 0 && f.op[0] == '<') || (order > 0 && f.op[0] == '>') || (order == 0 && len(f.op) == 2)
+	switch {
+	case order < 0:
+		return f.op == "<" || f.op == "<="
+	case order > 0:
+		return f.op == ">" || f.op == ">="
+	}
+	return f.op == "<=" || f.op == ">="
 }
 
 func (c *Cloud) valuesAt(v reflect.Value, path []string) (values []string) {

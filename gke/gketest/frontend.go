@@ -28,7 +28,7 @@ func (c *Cloud) newIP(s *subnet, scheme, version string) (string, *apiError) {
 
 func bareIP(address string) string { return strings.TrimSuffix(address, "/96") }
 
-func (c *Cloud) reserved(region ref, ip string) *resource {
+func (c *Cloud) findReservation(region ref, ip string) *resource {
 	for _, res := range c.all(region.sibling("addresses", "")) {
 		if res.body.(*compute.Address).Address == bareIP(ip) {
 			return res
@@ -59,30 +59,12 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 	if _, err := c.checkNew(in, a); err != nil {
 		return nil, err
 	}
-	a.AddressType = cmp.Or(a.AddressType, "EXTERNAL")
-	a.NetworkTier = cmp.Or(a.NetworkTier, "PREMIUM")
-	a.Labels = nil
-	a.LabelFingerprint = noLabels // Only setLabels sets them.
+	s, err := c.completeAddress(a, in.target.scope)
+	if err != nil {
+		return nil, err
+	}
+
 	internal := a.AddressType == "INTERNAL"
-	var s *subnet
-	switch {
-	case internal || a.IpVersion == "IPV6":
-		if s, err = c.subnetFor("resource", "", a.Subnetwork, in.target.scope); err != nil {
-			return nil, err
-		}
-		a.Subnetwork = s.link()
-	case a.Subnetwork != "" || a.Purpose != "":
-		return nil, invalid("resource.subnetwork", a.Subnetwork, "An external IPv4 address has no subnetwork or purpose.")
-	}
-	if internal {
-		a.Purpose = cmp.Or(a.Purpose, "GCE_ENDPOINT")
-	}
-	if a.IpVersion == "IPV6" {
-		a.PrefixLength = 96
-		if !internal && a.Ipv6EndpointType == "" {
-			return nil, required("resource.ipv6EndpointType")
-		}
-	}
 	// Naming the ephemeral address of a forwarding rule promotes it.
 	rules := c.rulesAt(in.target, a.Address)
 	switch {
@@ -90,11 +72,12 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 		if a.Address, err = c.newIP(s, a.AddressType, a.IpVersion); err != nil {
 			return nil, err
 		}
-	case c.reserved(in.target, a.Address) != nil:
+	case c.findReservation(in.target, a.Address) != nil:
 		return nil, invalid("resource.address", a.Address, "Specified IP address is already reserved.")
 	case len(rules) == 0 && (!internal || !s.contains(a.Address)):
 		return nil, invalid("resource.address", a.Address, "Specified IP address is not allocated to the project or does not belong to the specified scope.")
 	}
+
 	return c.create(in, a, nil, func(res *resource) {
 		for _, rule := range rules {
 			c.setUses(rule, append(slices.Clip(rule.uses), res.ref)...)
@@ -109,6 +92,37 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 	})
 }
 
+// completeAddress checks a new address and fills in its defaults. It returns
+// the address's subnetwork, which is nil for an external IPv4 one.
+func (c *Cloud) completeAddress(a *compute.Address, regionScope string) (s *subnet, err *apiError) {
+	a.AddressType = cmp.Or(a.AddressType, "EXTERNAL")
+	a.NetworkTier = cmp.Or(a.NetworkTier, "PREMIUM")
+	a.Labels = nil
+	a.LabelFingerprint = noLabels // Only setLabels sets them.
+
+	internal := a.AddressType == "INTERNAL"
+	switch {
+	case internal || a.IpVersion == "IPV6":
+		if s, err = c.subnetFor("resource", "", a.Subnetwork, regionScope); err != nil {
+			return nil, err
+		}
+		a.Subnetwork = s.link()
+	case a.Subnetwork != "" || a.Purpose != "":
+		return nil, invalid("resource.subnetwork", a.Subnetwork, "An external IPv4 address has no subnetwork or purpose.")
+	}
+
+	if internal {
+		a.Purpose = cmp.Or(a.Purpose, "GCE_ENDPOINT")
+	}
+	if a.IpVersion == "IPV6" {
+		a.PrefixLength = 96
+		if !internal && a.Ipv6EndpointType == "" {
+			return nil, required("resource.ipv6EndpointType")
+		}
+	}
+	return s, nil
+}
+
 type portRange struct{ low, high int }
 
 func parsePorts(field, text string) (portRange, *apiError) {
@@ -118,7 +132,8 @@ func parsePorts(field, text string) (portRange, *apiError) {
 	}
 	l, errLow := strconv.Atoi(low)
 	h, errHigh := strconv.Atoi(high)
-	if errLow != nil || errHigh != nil || l < 1 || h < l || h > 65535 {
+	validRange := 1 <= l && l <= h && h <= 65535
+	if errLow != nil || errHigh != nil || !validRange {
 		return portRange{}, invalid(field, text, "Must be a port or a range of ports between 1 and 65535.")
 	}
 	return portRange{l, h}, nil
@@ -164,18 +179,12 @@ func (c *Cloud) insertForwardingRule(in *call) (any, *apiError) {
 	r.NetworkTier = cmp.Or(r.NetworkTier, "PREMIUM")
 	r.Labels = nil
 	r.LabelFingerprint = noLabels // Only setLabels sets them.
-	service, err := c.follow("resource.backendService", r.BackendService, "backendServices")
+
+	service, err := c.bindBackendService(r, in.target.scope)
 	if err != nil {
 		return nil, err
 	}
-	r.BackendService = service.link()
-	backend := service.body.(*compute.BackendService)
-	switch {
-	case service.scope != in.target.scope || backend.LoadBalancingScheme != r.LoadBalancingScheme:
-		return nil, invalid("resource.backendService", r.BackendService, "The backend service must have the same region and scheme.")
-	case backend.Protocol != "UNSPECIFIED" && backend.Protocol != r.IPProtocol:
-		return nil, invalid("resource.IPProtocol", r.IPProtocol, "The protocol must match that of the backend service.")
-	case r.LoadBalancingScheme == "EXTERNAL" && r.Network != "":
+	if r.LoadBalancingScheme == "EXTERNAL" && r.Network != "" {
 		return nil, invalid("resource.network", r.Network, "An external rule has no network.")
 	}
 	var s *subnet
@@ -188,6 +197,7 @@ func (c *Cloud) insertForwardingRule(in *call) (any, *apiError) {
 			r.Network = s.body.Network
 		}
 	}
+
 	address, err := c.bindAddress(in.target, r, s)
 	if err != nil {
 		return nil, err
@@ -202,30 +212,56 @@ func (c *Cloud) insertForwardingRule(in *call) (any, *apiError) {
 	return c.create(in, r, uses, nil)
 }
 
+// bindBackendService returns the backend service that a rule names, if it suits
+// the rule, and gives the rule its full URL.
+func (c *Cloud) bindBackendService(r *compute.ForwardingRule, regionScope string) (*resource, *apiError) {
+	service, err := c.resolveLink("resource.backendService", r.BackendService, "backendServices")
+	if err != nil {
+		return nil, err
+	}
+	r.BackendService = service.link()
+	backend := service.body.(*compute.BackendService)
+	switch {
+	case service.scope != regionScope || backend.LoadBalancingScheme != r.LoadBalancingScheme:
+		return nil, invalid("resource.backendService", r.BackendService, "The backend service must have the same region and scheme.")
+	case backend.Protocol != "UNSPECIFIED" && backend.Protocol != r.IPProtocol:
+		return nil, invalid("resource.IPProtocol", r.IPProtocol, "The protocol must match that of the backend service.")
+	}
+	return service, nil
+}
+
 // bindAddress gives a rule its IP as a literal, and returns the reservation
 // behind it, if there is one.
 func (c *Cloud) bindAddress(region ref, r *compute.ForwardingRule, s *subnet) (res *resource, err *apiError) {
 	const field = "resource.IPAddress"
-	if _, notIP := netip.ParseAddr(bareIP(r.IPAddress)); r.IPAddress == "" {
+	_, notIP := netip.ParseAddr(bareIP(r.IPAddress))
+	switch {
+	case r.IPAddress == "":
 		r.IPAddress, err = c.newIP(s, r.LoadBalancingScheme, r.IpVersion)
-	} else if notIP != nil {
+	case notIP != nil: // It is the name or the URL of a reservation.
 		link := r.IPAddress
 		if !strings.Contains(link, "/") {
 			link = region.sibling("addresses", link).String()
 		}
-		res, err = c.follow(field, link, "addresses")
-	} else if res = c.reserved(region, r.IPAddress); res == nil && (r.LoadBalancingScheme != "INTERNAL" || !s.contains(r.IPAddress)) {
-		err = invalid(field, r.IPAddress, "The specified IP address was not found in region '"+region.place().name+"'.")
+		res, err = c.resolveLink(field, link, "addresses")
+	default:
+		res = c.findReservation(region, r.IPAddress)
+		inSubnet := r.LoadBalancingScheme == "INTERNAL" && s.contains(r.IPAddress)
+		if res == nil && !inSubnet {
+			err = invalid(field, r.IPAddress, "The specified IP address was not found in region '"+region.place().name+"'.")
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
+
 	if res != nil {
 		a := res.body.(*compute.Address)
+		samePlace := res.scope == region.scope && a.Subnetwork == r.Subnetwork
 		switch {
 		case res.unready:
 			return nil, notReady(res.ref)
-		case res.scope != region.scope || a.AddressType != r.LoadBalancingScheme || a.NetworkTier != r.NetworkTier || a.Subnetwork != r.Subnetwork:
+		case !samePlace || a.AddressType != r.LoadBalancingScheme || a.NetworkTier != r.NetworkTier:
 			return nil, invalid(field, r.IPAddress, "The address must match the rule's region, scheme, network tier and subnetwork.")
 		}
 		r.IPAddress = a.Address
@@ -236,6 +272,8 @@ func (c *Cloud) bindAddress(region ref, r *compute.ForwardingRule, s *subnet) (r
 	return res, nil
 }
 
+// checkSharing refuses a rule that cannot share its IP with the rules that
+// already use it. address is the IP's reservation, or nil.
 func (c *Cloud) checkSharing(region ref, r *compute.ForwardingRule, address *resource) *apiError {
 	ports, err := portsOf(r)
 	if err != nil {
@@ -274,77 +312,4 @@ func (c *Cloud) patchForwardingRule(in *call) (any, *apiError) {
 		return nil, invalid("resource", r.Name, "Only networkTier and allowGlobalAccess can be patched.")
 	}
 	return c.replace(in, res, r, res.uses)
-}
-
-func (c *Cloud) completeFirewall(f *compute.Firewall) *apiError {
-	network, err := c.network("resource.network", f.Network)
-	if err != nil {
-		return err
-	}
-	f.Network = network.link()
-	f.Direction = cmp.Or(f.Direction, "INGRESS")
-	f.Priority = cmp.Or(f.Priority, 1000)
-	f.LogConfig = cmp.Or(f.LogConfig, &compute.FirewallLogConfig{ForceSendFields: []string{"Enable"}})
-	if (len(f.Allowed) > 0) == (len(f.Denied) > 0) {
-		return invalid("resource.allowed", "", "Exactly one of allowed and denied must be given.")
-	}
-	// A rule with no source is open to the world.
-	if f.Direction == "INGRESS" && len(f.SourceRanges)+len(f.SourceTags)+len(f.SourceServiceAccounts) == 0 {
-		f.SourceRanges = []string{"0.0.0.0/0"}
-	}
-	families := map[bool]bool{}
-	for _, text := range slices.Concat(f.SourceRanges, f.DestinationRanges) {
-		addr, err := netip.ParseAddr(text)
-		if prefix, notPrefix := netip.ParsePrefix(text); notPrefix == nil {
-			addr = prefix.Addr()
-			err = nil
-		}
-		families[addr.Is4()] = true
-		if err != nil || len(families) > 1 {
-			return invalid("resource.sourceRanges", text, "Must be CIDR ranges, all IPv4 or all IPv6.")
-		}
-	}
-	for _, a := range f.Allowed {
-		a.IPProtocol = strings.ToLower(a.IPProtocol)
-		if a.IPProtocol == "" {
-			return required("resource.allowed.IPProtocol")
-		}
-		for _, text := range a.Ports {
-			if high, ok := strings.CutPrefix(text, "0-"); ok {
-				text = high // A firewall's range, unlike a forwarding rule's, may start at 0.
-			}
-			if _, err := parsePorts("resource.allowed.ports", text); err != nil {
-				return err
-			}
-		}
-	}
-	if len(f.TargetTags) > 0 && len(f.TargetServiceAccounts) > 0 {
-		return invalid("resource.targetTags", f.TargetTags, "Target tags and target service accounts cannot be mixed.")
-	}
-	return checkTags("resource.targetTags", f.TargetTags)
-}
-
-func (c *Cloud) insertFirewall(in *call) (any, *apiError) {
-	f, err := decode[compute.Firewall](in)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.completeFirewall(f); err != nil {
-		return nil, err
-	}
-	return c.create(in, f, nil, nil)
-}
-
-func (c *Cloud) editFirewall(in *call) (any, *apiError) {
-	res, f, err := edit[compute.Firewall](c, in)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.completeFirewall(f); err != nil {
-		return nil, err
-	}
-	if old := res.body.(*compute.Firewall); f.Network != old.Network || f.Direction != old.Direction {
-		return nil, invalid("resource.network", f.Network, "The network and direction cannot be changed.")
-	}
-	return c.replace(in, res, f, nil)
 }

@@ -50,13 +50,13 @@ func (g *group) add(v *vm) {
 	}
 	g.vms[v.name] = v
 	v.groups[g] = true
-	g.touch()
+	g.invalidate()
 }
 
 func (g *group) remove(v *vm) {
 	delete(g.vms, v.name)
 	delete(v.groups, g)
-	g.touch()
+	g.invalidate()
 }
 
 func (g *group) inOrder() []*vm {
@@ -73,7 +73,7 @@ func (g *group) addressOf(v *vm) string {
 	return ""
 }
 
-func (c *Cloud) balanced(g *group) bool {
+func (c *Cloud) isLoadBalanced(g *group) bool {
 	for user := range c.users[g.ref] {
 		if user.collection == "backendServices" {
 			return true
@@ -86,7 +86,10 @@ func (c *Cloud) balanced(g *group) bool {
 // group. also holds groups that are about to become load-balanced.
 func (c *Cloud) checkOneGroup(v *vm, g *group, also []*group) *apiError {
 	for other := range v.groups {
-		if other != g && other.collection == "instanceGroups" && (c.balanced(other) || slices.Contains(also, other)) {
+		if other == g || other.collection != "instanceGroups" {
+			continue
+		}
+		if c.isLoadBalanced(other) || slices.Contains(also, other) {
 			return refusal(http.StatusBadRequest, "instanceInMultipleLoadBalancedIgs", "INSTANCE_IN_MULTIPLE_LOAD_BALANCED_IGS",
 				"Validation failed for instance '%s': instance may belong to at most one load-balanced instance group.", v.ref)
 		}
@@ -141,9 +144,9 @@ func groupRequest[T any](c *Cloud, in *call) (*T, *group, *apiError) {
 	return req, g, err
 }
 
-// regroup checks the named machines of the group's zone, and applies a change to
+// changeMembership checks the named machines of the group's zone, and applies a change to
 // those that are still there when the operation ends.
-func (c *Cloud) regroup(in *call, g *group, names []string, check func(int, *vm) *apiError, apply func(*vm)) (any, *apiError) {
+func (c *Cloud) changeMembership(in *call, g *group, names []string, check func(int, *vm) *apiError, apply func(*vm)) (any, *apiError) {
 	if len(names) == 0 {
 		return nil, required("resource.instances")
 	}
@@ -158,7 +161,7 @@ func (c *Cloud) regroup(in *call, g *group, names []string, check func(int, *vm)
 			return nil, err
 		}
 	}
-	return c.operate(in, work{target: g.ref, finish: func() *apiError {
+	return c.startComputeOperation(in, computeTask{target: g.ref, finish: func() *apiError {
 		if c.groups[g.ref] != g {
 			return notFound(g.ref)
 		}
@@ -196,7 +199,7 @@ func (c *Cloud) addInstances(in *call) (any, *apiError) {
 		return nil, err
 	}
 	s := g.subnet
-	return c.regroup(in, g, names, func(_ int, v *vm) *apiError {
+	return c.changeMembership(in, g, names, func(_ int, v *vm) *apiError {
 		r, _ := parseLink("", v.instance.NetworkInterfaces[0].Subnetwork, "subnetworks") // The emulator wrote it.
 		s = cmp.Or(s, c.subnets[r])
 		switch {
@@ -204,7 +207,7 @@ func (c *Cloud) addInstances(in *call) (any, *apiError) {
 			return refusal(http.StatusBadRequest, "memberAlreadyExists", "", "The instance '%s' is already a member of '%s'", v.ref, g.ref)
 		case s.ref != r:
 			return refusal(http.StatusBadRequest, "wrongSubnetwork", "", "The instance '%s' is expected to be in the subnetwork '%s'", v.ref, s.ref)
-		case c.balanced(g):
+		case c.isLoadBalanced(g):
 			return c.checkOneGroup(v, g, nil)
 		}
 		return nil
@@ -223,7 +226,7 @@ func (c *Cloud) removeInstances(in *call) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	return c.regroup(in, g, names, func(_ int, v *vm) *apiError {
+	return c.changeMembership(in, g, names, func(_ int, v *vm) *apiError {
 		if !v.groups[g] {
 			return refusal(http.StatusBadRequest, "memberNotFound", "", "The instance '%s' is not a member of '%s'", v.ref, g.ref)
 		}
@@ -250,7 +253,7 @@ func (c *Cloud) changeEndpoints(in *call, attach bool) (any, *apiError) {
 	if attach {
 		apply = g.add
 	}
-	return c.regroup(in, g, names, func(i int, v *vm) *apiError {
+	return c.changeMembership(in, g, names, func(i int, v *vm) *apiError {
 		e := req.NetworkEndpoints[i]
 		field := fmt.Sprintf("resource.networkEndpoints[%d]", i)
 		address := g.addressOf(v)

@@ -10,33 +10,35 @@ import (
 	compute "google.golang.org/api/compute/v1"
 )
 
+// vm is a Compute instance. member is nil unless a managed group owns it.
 type vm struct {
 	*resource
-	instance *compute.Instance
-	stock    stock
-	disks    []*resource
-	groups   map[*group]bool
-	member   *member
-	// moves counts changes of course, so that the end of an overtaken one is ignored.
-	moves    int
-	deleting bool
+	instance    *compute.Instance
+	capacityKey capacityKey
+	disks       []*resource
+	groups      map[*group]bool
+	member      *member
+	// transitions counts the starts, stops and deletions begun. One that a later
+	// one has overtaken never finishes.
+	transitions int
+	deleting    bool
 }
 
 func (v *vm) setStatus(status string) {
 	v.instance.Status = status
-	v.touch()
+	v.invalidate()
 	if v.member != nil {
 		v.member.changed()
 	}
 }
 
-// move starts a change of status, and returns a function that says whether it
+// beginTransition starts a change of status, and returns a function that says whether it
 // is still the latest.
-func (v *vm) move(status string) (current func() bool) {
-	v.moves++
+func (v *vm) beginTransition(status string) (current func() bool) {
+	v.transitions++
 	v.setStatus(status)
-	mine := v.moves
-	return func() bool { return v.moves == mine }
+	mine := v.transitions
+	return func() bool { return v.transitions == mine }
 }
 
 func diskRef(instance ref, d *compute.AttachedDisk, index int) ref {
@@ -47,9 +49,9 @@ func diskRef(instance ref, d *compute.AttachedDisk, index int) ref {
 	return instance.sibling("disks", cmp.Or(d.InitializeParams.DiskName, name))
 }
 
-// build makes a machine and its disks, in status PROVISIONING.
-func (c *Cloud) build(r ref, b *blueprint) (*vm, *apiError) {
-	where := stock{r.place().name, b.machineType}
+// buildVM makes a machine and its disks, in status PROVISIONING.
+func (c *Cloud) buildVM(r ref, b *machineSpec) (*vm, *apiError) {
+	where := capacityKey{r.place().name, b.machineType}
 	if c.lookup(r) != nil {
 		return nil, alreadyExists(r)
 	}
@@ -70,7 +72,7 @@ func (c *Cloud) build(r ref, b *blueprint) (*vm, *apiError) {
 	inst.Metadata = &compute.Metadata{Kind: "compute#metadata", Items: inst.Metadata.Items, Fingerprint: c.fingerprint()}
 	inst.Disks = nil
 	inst.NetworkInterfaces = nil
-	v := &vm{resource: c.store(r, &inst), instance: &inst, stock: where}
+	v := &vm{resource: c.store(r, &inst), instance: &inst, capacityKey: where}
 	for i, nic := range b.instance.NetworkInterfaces {
 		inst.NetworkInterfaces = append(inst.NetworkInterfaces, c.buildInterface(*nic, i, b.subnets[i]))
 	}
@@ -86,7 +88,9 @@ func (c *Cloud) build(r ref, b *blueprint) (*vm, *apiError) {
 }
 
 func (c *Cloud) buildInterface(nic compute.NetworkInterface, index int, s *subnet) *compute.NetworkInterface {
-	nic.Kind, nic.Name, nic.Fingerprint = "compute#networkInterface", fmt.Sprint("nic", index), c.fingerprint()
+	nic.Kind = "compute#networkInterface"
+	nic.Name = fmt.Sprint("nic", index)
+	nic.Fingerprint = c.fingerprint()
 	nic.Network = s.body.Network
 	nic.Subnetwork = s.body.SelfLink
 	nic.StackType = cmp.Or(nic.StackType, "IPV4_ONLY")
@@ -134,9 +138,9 @@ func (c *Cloud) buildDisk(v *vm, d compute.AttachedDisk, index int) {
 	v.instance.Disks = append(v.instance.Disks, &d)
 }
 
-// boot takes a machine to RUNNING, unless something else happens to it first.
-func (c *Cloud) boot(v *vm, running func()) {
-	current := v.move("PROVISIONING")
+// bootVM takes a machine to RUNNING, unless something else happens to it first.
+func (c *Cloud) bootVM(v *vm, running func()) {
+	current := v.beginTransition("PROVISIONING")
 	c.after(c.config.Delays.Boot/2, func() {
 		if current() {
 			v.setStatus("STAGING")
@@ -154,9 +158,9 @@ func (c *Cloud) boot(v *vm, running func()) {
 	})
 }
 
-// halt takes a machine to TERMINATED, which means stopped.
-func (c *Cloud) halt(v *vm) {
-	current := v.move("STOPPING")
+// stopVM takes a machine to TERMINATED, which means stopped.
+func (c *Cloud) stopVM(v *vm) {
+	current := v.beginTransition("STOPPING")
 	c.after(c.config.Delays.Shutdown, func() {
 		if !current() {
 			return
@@ -174,24 +178,26 @@ func (c *Cloud) halt(v *vm) {
 	})
 }
 
-// destroy deletes a machine. It shows as STOPPING meanwhile, just as in a stop.
-func (c *Cloud) destroy(v *vm) {
+// beginDeleteVM deletes a machine. It shows as STOPPING meanwhile, just as in a stop.
+func (c *Cloud) beginDeleteVM(v *vm) {
 	if v.deleting {
 		return
 	}
 	v.deleting = true
-	v.move("STOPPING")
-	c.after(c.config.Delays.Shutdown, func() { c.vanish(v) })
+	v.beginTransition("STOPPING")
+	c.after(c.config.Delays.Shutdown, func() { c.removeVM(v) })
 }
 
-func (c *Cloud) vanish(v *vm) {
+// removeVM removes a machine and its auto-delete disks at once, and tells its
+// groups.
+func (c *Cloud) removeVM(v *vm) {
 	if c.vms[v.ref] != v {
 		return
 	}
-	v.moves++
+	v.transitions++
 	delete(c.vms, v.ref)
 	c.erase(v.resource)
-	c.place(v.stock, -1)
+	c.place(v.capacityKey, -1)
 	for i, disk := range v.disks {
 		if v.instance.Disks[i].AutoDelete {
 			c.erase(disk)
@@ -201,7 +207,7 @@ func (c *Cloud) vanish(v *vm) {
 		g.remove(v)
 	}
 	if v.member != nil {
-		c.lostMachine(v.member)
+		c.onMachineGone(v.member)
 	}
 }
 
@@ -211,7 +217,7 @@ func (c *Cloud) insertInstance(in *call) (any, *apiError) {
 		return nil, err
 	}
 	if link := in.Query.Get("sourceInstanceTemplate"); link != "" {
-		template, err := c.follow("sourceInstanceTemplate", link, "instanceTemplates")
+		template, err := c.resolveLink("sourceInstanceTemplate", link, "instanceTemplates")
 		if err != nil {
 			return nil, err
 		}
@@ -224,17 +230,17 @@ func (c *Cloud) insertInstance(in *call) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := c.draft("resource", inst, r.scope)
+	b, err := c.newMachineSpec("resource", inst, r.scope)
 	if err != nil {
 		return nil, err
 	}
 	var v *vm
-	return c.operate(in, work{
+	return c.startComputeOperation(in, computeTask{
 		target: r, takes: c.config.Delays.Boot,
 		begin: func() (err *apiError) {
-			if v, err = c.build(r, b); err == nil {
+			if v, err = c.buildVM(r, b); err == nil {
 				v.unready = true
-				c.boot(v, nil)
+				c.bootVM(v, nil)
 			}
 			return err
 		},
@@ -265,8 +271,8 @@ func (c *Cloud) deleteInstance(in *call) (any, *apiError) {
 	case v.instance.DeletionProtection:
 		return nil, refusal(http.StatusBadRequest, "resourceIsProtected", "", "Invalid resource usage: 'Resource cannot be deleted if it's protected against deletion.'.")
 	}
-	return c.operate(in, work{target: v.ref, takes: c.config.Delays.Shutdown, begin: func() *apiError {
-		c.destroy(v)
+	return c.startComputeOperation(in, computeTask{target: v.ref, takes: c.config.Delays.Shutdown, begin: func() *apiError {
+		c.beginDeleteVM(v)
 		return nil
 	}})
 }
@@ -276,9 +282,9 @@ func (c *Cloud) stopInstance(in *call) (any, *apiError) {
 	if err != nil {
 		return nil, err
 	}
-	return c.operate(in, work{target: v.ref, takes: c.config.Delays.Shutdown, begin: func() *apiError {
+	return c.startComputeOperation(in, computeTask{target: v.ref, takes: c.config.Delays.Shutdown, begin: func() *apiError {
 		if s := v.instance.Status; s != "TERMINATED" && s != "STOPPING" {
-			c.halt(v)
+			c.stopVM(v)
 		}
 		return nil
 	}})
@@ -292,7 +298,7 @@ func (c *Cloud) startInstance(in *call) (any, *apiError) {
 	if v.instance.Status == "STOPPING" {
 		return nil, notReady(v.ref)
 	}
-	return c.operate(in, work{target: v.ref, takes: c.config.Delays.Boot, begin: func() *apiError {
+	return c.startComputeOperation(in, computeTask{target: v.ref, takes: c.config.Delays.Boot, begin: func() *apiError {
 		if v.instance.Status != "TERMINATED" {
 			return nil
 		}
@@ -301,7 +307,7 @@ func (c *Cloud) startInstance(in *call) (any, *apiError) {
 				a.NatIP = c.publicIP()
 			}
 		}
-		c.boot(v, nil)
+		c.bootVM(v, nil)
 		return nil
 	}})
 }

@@ -83,7 +83,7 @@ func (c *Cloud) setLabels(in *call) (any, *apiError) {
 		return nil, err
 	}
 	current := func() string { return c.field(res.body, "labelFingerprint").String() }
-	return c.guarded(in, res, req.LabelFingerprint, current, func() {
+	return c.updateIfUnchanged(in, res, req.LabelFingerprint, current, func() {
 		c.field(res.body, "labels").Set(reflect.ValueOf(req.Labels))
 		c.field(res.body, "labelFingerprint").SetString(c.labelFingerprint(len(req.Labels)))
 	})
@@ -97,7 +97,7 @@ func (c *Cloud) setTags(in *call) (any, *apiError) {
 	if err := checkTags("tags.items", tags.Items); err != nil {
 		return nil, err
 	}
-	return c.guarded(in, v.resource, tags.Fingerprint, func() string { return v.instance.Tags.Fingerprint }, func() {
+	return c.updateIfUnchanged(in, v.resource, tags.Fingerprint, func() string { return v.instance.Tags.Fingerprint }, func() {
 		v.instance.Tags = &compute.Tags{Items: tags.Items, Fingerprint: c.labelFingerprint(len(tags.Items))}
 	})
 }
@@ -110,7 +110,7 @@ func (c *Cloud) setMetadata(in *call) (any, *apiError) {
 	if err := checkMetadata("metadata", m); err != nil {
 		return nil, err
 	}
-	return c.guarded(in, v.resource, m.Fingerprint, func() string { return v.instance.Metadata.Fingerprint }, func() {
+	return c.updateIfUnchanged(in, v.resource, m.Fingerprint, func() string { return v.instance.Metadata.Fingerprint }, func() {
 		v.instance.Metadata = &compute.Metadata{Kind: "compute#metadata", Items: m.Items, Fingerprint: c.fingerprint()}
 	})
 }

@@ -8,8 +8,9 @@ import (
 	compute "google.golang.org/api/compute/v1"
 )
 
-// blueprint is a checked description of a machine, from which any number can be built.
-type blueprint struct {
+// machineSpec is a validated description of a machine. Any number of machines
+// can be built from one.
+type machineSpec struct {
 	instance    *compute.Instance
 	machineType string
 	subnets     []*subnet
@@ -55,8 +56,9 @@ func (c *Cloud) zonalType(field, link, collection, zoneScope string) (ref, *apiE
 	return r, nil
 }
 
-// draft checks inst, which it takes over, and fills in its defaults.
-func (c *Cloud) draft(field string, inst *compute.Instance, zoneScope string) (*blueprint, *apiError) {
+// newMachineSpec validates inst and fills in its defaults. It changes inst and
+// keeps it.
+func (c *Cloud) newMachineSpec(field string, inst *compute.Instance, zoneScope string) (*machineSpec, *apiError) {
 	machineType, err := c.zonalType(field+".machineType", inst.MachineType, "machineTypes", zoneScope)
 	if err != nil {
 		return nil, err
@@ -71,18 +73,18 @@ func (c *Cloud) draft(field string, inst *compute.Instance, zoneScope string) (*
 		}
 		a.AcceleratorType = r.link()
 	}
-	b := &blueprint{instance: inst, machineType: machineType.name}
+	b := &machineSpec{instance: inst, machineType: machineType.name}
 	return b, cmp.Or(
 		checkLabels(field+".labels", inst.Labels),
 		checkTags(field+".tags.items", inst.Tags.Items),
 		checkMetadata(field+".metadata", inst.Metadata),
-		draftScheduling(field+".scheduling", inst),
+		completeScheduling(field+".scheduling", inst),
 		c.checkDisks(field+".disks", inst.Disks, zoneScope),
-		c.draftInterfaces(field+".networkInterfaces", b, machineType.regionScope()),
+		c.resolveSubnets(field+".networkInterfaces", b, machineType.regionScope()),
 	)
 }
 
-func draftScheduling(field string, inst *compute.Instance) *apiError {
+func completeScheduling(field string, inst *compute.Instance) *apiError {
 	s := *cmp.Or(inst.Scheduling, &compute.Scheduling{})
 	inst.Scheduling = &s
 	s.Preemptible = s.Preemptible || s.ProvisioningModel == "SPOT"
@@ -133,7 +135,7 @@ func (c *Cloud) checkDisks(field string, disks []*compute.AttachedDisk, zoneScop
 	return nil
 }
 
-func (c *Cloud) draftInterfaces(field string, b *blueprint, regionScope string) *apiError {
+func (c *Cloud) resolveSubnets(field string, b *machineSpec, regionScope string) *apiError {
 	if len(b.instance.NetworkInterfaces) == 0 {
 		return invalid(field, "", "At least one network interface is required.")
 	}
@@ -178,14 +180,16 @@ func (c *Cloud) completeTemplate(p *compute.InstanceProperties) *apiError {
 			zone = "zones/" + r.place().name + "-b"
 		}
 	}
-	b, err := c.draft("resource.properties", fromTemplate(p, zone), zone)
+	b, err := c.newMachineSpec("resource.properties", fromTemplate(p, zone), zone)
 	if err != nil {
 		return err
 	}
 	p.Scheduling = b.instance.Scheduling
 	p.Metadata = &compute.Metadata{Kind: "compute#metadata", Items: b.instance.Metadata.Items, Fingerprint: c.fingerprint()}
 	for i, nic := range p.NetworkInterfaces {
-		nic.Kind, nic.Name, nic.Network = "compute#networkInterface", fmt.Sprint("nic", i), b.subnets[i].body.Network
+		nic.Kind = "compute#networkInterface"
+		nic.Name = fmt.Sprint("nic", i)
+		nic.Network = b.subnets[i].body.Network
 		if nic.Subnetwork != "" {
 			nic.Subnetwork = b.subnets[i].link()
 		}

@@ -31,8 +31,8 @@ func (m *member) ref() ref { return m.manager.sibling("instances", m.name) }
 func (m *member) leaving() bool { return m.action == "DELETING" }
 
 func (m *member) changed() {
-	m.listed.touch()
-	m.manager.touch()
+	m.listed.invalidate()
+	m.manager.invalidate()
 }
 
 func (m *member) setAction(action string) {
@@ -81,19 +81,20 @@ func (c *Cloud) addMember(g *manager, name string) *member {
 	g.members[name] = m
 	g.sorted = nil
 	m.setAction("CREATING")
-	c.after(c.config.Delays.Operation, func() { c.attempt(m) })
+	c.after(c.config.Delays.Operation, func() { c.tryCreateVM(m) })
 	return m
 }
 
-// attempt tries to give a member its machine. Compute never gives up.
-func (c *Cloud) attempt(m *member) {
+// tryCreateVM tries to create a member's machine. Like Compute, it retries for
+// ever, with a growing delay.
+func (c *Cloud) tryCreateVM(m *member) {
 	g := m.manager
 	if g.members[m.name] != m || m.vm != nil || m.leaving() {
 		return
 	}
 	defer m.changed()
 	m.template = g.template
-	m.vm, m.failure = c.build(m.ref(), m.blueprint())
+	m.vm, m.failure = c.buildVM(m.ref(), m.machineSpec())
 	if m.failure != nil {
 		g.errors = append(g.errors[max(len(g.errors)+1-maxErrors, 0):], &compute.InstanceManagedByIgmError{
 			Timestamp: c.timestamp(),
@@ -103,30 +104,30 @@ func (c *Cloud) attempt(m *member) {
 			},
 		})
 		m.attempts++
-		c.after(c.config.Delays.Boot*(1<<min(m.attempts-1, 2)), func() { c.attempt(m) })
+		c.after(c.config.Delays.Boot*(1<<min(m.attempts-1, 2)), func() { c.tryCreateVM(m) })
 		return
 	}
 	m.vm.member = m
 	m.attempts = 0
 	g.group.add(m.vm)
-	c.boot(m.vm, func() {
+	c.bootVM(m.vm, func() {
 		m.setAction("NONE")
-		c.settle(g)
+		c.reconcileManager(g)
 	})
 }
 
-// blueprint adds to the group's template what the group and the member override.
-func (m *member) blueprint() *blueprint {
+// machineSpec adds to the group's template what the group and the member override.
+func (m *member) machineSpec() *machineSpec {
 	g := m.manager
-	b := *g.blueprint
-	inst := *g.blueprint.instance
+	b := *g.machineSpec
+	inst := *g.machineSpec.instance
 	b.instance = &inst
 	number := func(r ref) string { r.project = ProjectNumber; return r.String() }
 	extra := map[string]string{"instance-template": number(g.template), "created-by": number(g.ref)}
 	if all := g.spec.AllInstancesConfig; all != nil && all.Properties != nil {
 		maps.Copy(extra, all.Properties.Metadata)
 		inst.Labels = map[string]string{}
-		maps.Copy(inst.Labels, g.blueprint.instance.Labels)
+		maps.Copy(inst.Labels, g.machineSpec.instance.Labels)
 		maps.Copy(inst.Labels, all.Properties.Labels)
 	}
 	if m.config != nil && m.config.PreservedState != nil {
@@ -143,17 +144,18 @@ func (m *member) blueprint() *blueprint {
 	return &b
 }
 
-// retire deletes a member. The caller sees to the target size.
-func (c *Cloud) retire(m *member) {
+// beginDeleteMember starts to delete a member and its machine. The caller
+// adjusts the target size.
+func (c *Cloud) beginDeleteMember(m *member) {
 	if m.leaving() {
 		return
 	}
 	m.setAction("DELETING")
 	c.after(c.config.Delays.Operation, func() {
 		if m.vm != nil {
-			c.destroy(m.vm)
+			c.beginDeleteVM(m.vm)
 		} else {
-			c.drop(m)
+			c.removeMember(m)
 		}
 	})
 }
@@ -162,22 +164,24 @@ func (c *Cloud) retire(m *member) {
 func (c *Cloud) recreate(m *member) {
 	if m.vm != nil && !m.leaving() {
 		m.setAction("RECREATING")
-		c.destroy(m.vm)
+		c.beginDeleteVM(m.vm)
 	}
 }
 
-// lostMachine is the group's answer to a machine that is gone, whoever deleted it.
-func (c *Cloud) lostMachine(m *member) {
+// onMachineGone runs when a member's machine has gone, whoever deleted it. The
+// member is recreated unless it was being deleted.
+func (c *Cloud) onMachineGone(m *member) {
 	m.vm = nil
 	if m.leaving() {
-		c.drop(m)
+		c.removeMember(m)
 		return
 	}
 	m.setAction("RECREATING")
-	c.after(c.config.Delays.Operation, func() { c.attempt(m) })
+	c.after(c.config.Delays.Operation, func() { c.tryCreateVM(m) })
 }
 
-func (c *Cloud) drop(m *member) {
+// removeMember takes a member out of its group at once. It deletes no machine.
+func (c *Cloud) removeMember(m *member) {
 	g := m.manager
 	if g.members[m.name] != m {
 		return
@@ -185,16 +189,16 @@ func (c *Cloud) drop(m *member) {
 	m.setAction("")
 	delete(g.members, m.name)
 	g.sorted = nil
-	c.settle(g)
+	c.reconcileManager(g)
 }
 
 // resize adds or removes members. Compute picks those that are not running
 // first, then outdated ones; beyond that it promises nothing.
 func (c *Cloud) resize(g *manager, size int) {
 	g.target = size
-	c.edited(g)
-	staying := g.staying()
-	for range size - len(staying) {
+	c.renewFingerprint(g)
+	remaining := g.remaining()
+	for range size - len(remaining) {
 		c.addMember(g, "")
 	}
 	rank := func(m *member) int {
@@ -208,42 +212,48 @@ func (c *Cloud) resize(g *manager, size int) {
 		}
 		return 3
 	}
-	slices.SortStableFunc(staying, func(a, b *member) int { return cmp.Compare(rank(a), rank(b)) })
-	for _, m := range staying[:max(len(staying)-size, 0)] {
-		c.retire(m)
+	slices.SortStableFunc(remaining, func(a, b *member) int { return cmp.Compare(rank(a), rank(b)) })
+	for _, m := range remaining[:max(len(remaining)-size, 0)] {
+		c.beginDeleteMember(m)
 	}
-	c.settle(g)
+	c.reconcileManager(g)
 }
 
-// pace limits a roll.
-type pace struct{ surge, unavailable int }
+// rolloutLimits are maxSurge and maxUnavailable of a rolling update.
+type rolloutLimits struct{ surge, unavailable int }
 
-// settle takes a group's next steps of its own: rolling, or going away.
-func (c *Cloud) settle(g *manager) {
+// reconcileManager does what a managed group does unasked. It removes a deleted
+// group once that is empty, and replaces as many outdated members as a rolling
+// update's limits allow.
+func (c *Cloud) reconcileManager(g *manager) {
 	if g.deleting && len(g.members) == 0 {
 		c.erase(g.resource)
 	}
-	if g.roll == nil || g.deleting {
+	if g.rollout == nil || g.deleting {
 		return
 	}
-	staying := g.staying()
-	total := len(staying)
+
+	remaining := g.remaining()
+	total := len(remaining)
 	current := 0
 	ready := g.actions["NONE"]
-	for _, m := range staying {
+	for _, m := range remaining {
 		switch {
 		case m.template == g.template:
 			current++
 		case m.action != "NONE":
-			c.retire(m)
+			c.beginDeleteMember(m)
 			total--
-		case ready > g.target-g.roll.unavailable:
-			c.retire(m)
+		case ready > g.target-g.rollout.unavailable:
+			c.beginDeleteMember(m)
 			total--
 			ready--
 		}
 	}
-	for ; current < g.target && total < g.target+g.roll.surge; current, total = current+1, total+1 {
+
+	missing := g.target - current
+	room := g.target + g.rollout.surge - total
+	for range min(missing, room) {
 		c.addMember(g, "")
 	}
 }

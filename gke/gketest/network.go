@@ -55,7 +55,7 @@ func (c *Cloud) network(field, link string) (*resource, *apiError) {
 	if link == "" {
 		link = "global/networks/default"
 	}
-	return c.follow(field, link, "networks")
+	return c.resolveLink(field, link, "networks")
 }
 
 // subnetFor resolves a pair of network and subnetwork URLs, of which either or
@@ -71,7 +71,7 @@ func (c *Cloud) subnetFor(field, network, subnetwork, regionScope string) (*subn
 		}
 		subnetwork = regionScope + "/subnetworks/" + net.name
 	}
-	res, err := c.follow(field+".subnetwork", subnetwork, "subnetworks")
+	res, err := c.resolveLink(field+".subnetwork", subnetwork, "subnetworks")
 	if err != nil {
 		return nil, err
 	}

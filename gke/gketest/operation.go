@@ -16,8 +16,8 @@ const operationRetention = time.Hour
 // maxDescription is the longest description that Compute accepts.
 const maxDescription = 2048
 
-// work is what a Compute operation does.
-type work struct {
+// computeTask is what a Compute operation does.
+type computeTask struct {
 	target ref
 	// takes is the operation's length, if it is not the usual one.
 	takes time.Duration
@@ -38,8 +38,8 @@ func (c *Cloud) replay(in *call) (*resource, *apiError) {
 	return c.requestIDs[id], nil
 }
 
-// operate accepts a write and returns its operation.
-func (c *Cloud) operate(in *call, w work) (any, *apiError) {
+// startComputeOperation accepts a write and returns its operation.
+func (c *Cloud) startComputeOperation(in *call, w computeTask) (any, *apiError) {
 	id := in.Query.Get("requestId")
 	op := &compute.Operation{
 		OperationType: operationType(in.Method), Status: "RUNNING", User: "user@example.com",
@@ -65,13 +65,16 @@ func (c *Cloud) operate(in *call, w work) (any, *apiError) {
 		if err == nil && w.finish != nil {
 			err = w.finish()
 		}
-		op.Status, op.Progress, op.EndTime, op.ForceSendFields = "DONE", 100, c.timestamp(), nil
+		op.Status = "DONE"
+		op.Progress = 100
+		op.EndTime = c.timestamp()
+		op.ForceSendFields = nil
 		if err != nil {
 			op.Error = err.operationError()
 			op.HttpErrorStatusCode = int64(err.status)
 			op.HttpErrorMessage = strings.ToUpper(http.StatusText(err.status))
 		}
-		res.touch()
+		res.invalidate()
 		c.after(operationRetention, func() {
 			c.erase(res)
 			delete(c.requestIDs, id)
@@ -124,7 +127,7 @@ func (c *Cloud) create(in *call, body any, uses []ref, stored func(*resource)) (
 		return nil, err
 	}
 	var res *resource
-	return c.operate(in, work{
+	return c.startComputeOperation(in, computeTask{
 		target: r,
 		begin: func() *apiError {
 			if err := c.checkQuota(r.collection); err != nil {
@@ -140,7 +143,7 @@ func (c *Cloud) create(in *call, body any, uses []ref, stored func(*resource)) (
 		},
 		finish: func() *apiError {
 			res.unready = false
-			res.touch()
+			res.invalidate()
 			return nil
 		},
 	})
@@ -155,7 +158,7 @@ func (c *Cloud) replace(in *call, res *resource, body any, uses []ref) (any, *ap
 	if err := c.checkDescription(body); err != nil {
 		return nil, err
 	}
-	return c.operate(in, work{
+	return c.startComputeOperation(in, computeTask{
 		target: res.ref,
 		begin: func() *apiError {
 			res.unready = true
@@ -186,20 +189,20 @@ func (c *Cloud) deleteResource(in *call) (any, *apiError) {
 	if err := c.checkUnused(res.ref); err != nil {
 		return nil, err
 	}
-	return c.operate(in, work{
+	return c.startComputeOperation(in, computeTask{
 		target: res.ref,
 		begin:  func() *apiError { res.unready = true; return nil },
 		finish: func() *apiError { c.erase(res); return nil },
 	})
 }
 
-// guarded changes one fingerprinted part of a resource. Of two writers that
+// updateIfUnchanged changes one fingerprinted part of a resource. Of two writers that
 // both pass the first check, the second fails in its operation.
-func (c *Cloud) guarded(in *call, res *resource, sent string, current func() string, apply func()) (any, *apiError) {
+func (c *Cloud) updateIfUnchanged(in *call, res *resource, sent string, current func() string, apply func()) (any, *apiError) {
 	if err := checkFingerprint(sent, current()); err != nil {
 		return nil, err
 	}
-	return c.operate(in, work{target: res.ref, finish: func() *apiError {
+	return c.startComputeOperation(in, computeTask{target: res.ref, finish: func() *apiError {
 		if c.lookup(res.ref) != res {
 			return notFound(res.ref)
 		}
@@ -207,7 +210,7 @@ func (c *Cloud) guarded(in *call, res *resource, sent string, current func() str
 			return err
 		}
 		apply()
-		res.touch()
+		res.invalidate()
 		return nil
 	}})
 }

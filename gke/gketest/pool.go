@@ -122,12 +122,12 @@ func (c *Cloud) createPool(in *call) (any, *apiError) {
 	if k.pools[spec.Name] != nil {
 		return nil, gkeError("ALREADY_EXISTS", "Already exists: projects/%s/locations/%s/clusters/%s/nodePools/%s.", Project, k.location, k.name, spec.Name)
 	}
-	if err := c.draftPool(k, spec); err != nil {
+	if err := c.completeNewPool(k, spec); err != nil {
 		return nil, err
 	}
 	p := &pool{cluster: k, id: c.nextID()}
 	c.setSpec(p, spec)
-	return c.startOperation(in, k, task{
+	return c.startClusterOperation(in, k, clusterTask{
 		kind: "CREATE_NODE_POOL", pool: p, status: "PROVISIONING",
 		accept: func() { k.pools[spec.Name] = p },
 		begin:  func() { c.setZones(p, spec.Locations) },
@@ -142,7 +142,7 @@ func (c *Cloud) deletePool(in *call) (any, *apiError) {
 		return nil, err
 	}
 	var refused *apiError
-	return c.startOperation(in, p.cluster, task{
+	return c.startClusterOperation(in, p.cluster, clusterTask{
 		kind: "DELETE_NODE_POOL", pool: p, status: "STOPPING",
 		begin: func() {
 			refused = c.checkZonesUnused(p, nil)
@@ -170,16 +170,16 @@ func (c *Cloud) setPoolSize(in *call) (any, *apiError) {
 	if err := checkNodeCount(&spec); err != nil {
 		return nil, err
 	}
-	return c.startOperation(in, p.cluster, task{
+	return c.startClusterOperation(in, p.cluster, clusterTask{
 		kind: "SET_NODE_POOL_SIZE", pool: p, status: "RECONCILING",
 		begin: func() {
 			c.setSpec(p, &spec)
 			for _, g := range p.managers {
 				// GKE picks at random, so take those that a client would rather keep.
-				staying := g.staying()
-				slices.SortStableFunc(staying, func(a, b *member) int { return a.attempts - b.attempts })
-				for _, m := range staying[:max(len(staying)-int(req.NodeCount), 0)] {
-					c.retire(m)
+				remaining := g.remaining()
+				slices.SortStableFunc(remaining, func(a, b *member) int { return a.attempts - b.attempts })
+				for _, m := range remaining[:max(len(remaining)-int(req.NodeCount), 0)] {
+					c.beginDeleteMember(m)
 				}
 				c.resize(g, int(req.NodeCount))
 			}
@@ -199,7 +199,7 @@ func (c *Cloud) setPoolManagement(in *call) (any, *apiError) {
 	}
 	spec := *p.spec
 	spec.Management = req.Management
-	return c.startOperation(in, p.cluster, task{
+	return c.startClusterOperation(in, p.cluster, clusterTask{
 		kind: "SET_NODE_POOL_MANAGEMENT", pool: p, finish: func(*apiError) { c.setSpec(p, &spec) },
 	})
 }
@@ -214,8 +214,8 @@ func (c *Cloud) setPoolAutoscaling(in *call) (any, *apiError) {
 	}
 	spec := *p.spec
 	spec.Autoscaling = req.Autoscaling
-	if err := draftAutoscaling(&spec); err != nil {
+	if err := completeAutoscaling(&spec); err != nil {
 		return nil, err
 	}
-	return c.startOperation(in, p.cluster, task{kind: "UPDATE_CLUSTER", pool: p, finish: func(*apiError) { c.setSpec(p, &spec) }})
+	return c.startClusterOperation(in, p.cluster, clusterTask{kind: "UPDATE_CLUSTER", pool: p, finish: func(*apiError) { c.setSpec(p, &spec) }})
 }

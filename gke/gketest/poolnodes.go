@@ -10,7 +10,8 @@ import (
 	container "google.golang.org/api/container/v1beta1"
 )
 
-// nodeProperties describes a pool's machines to Compute. k is nil for a trial.
+// nodeProperties describes a pool's machines to Compute. k is nil when the
+// result is only used to validate the pool.
 func nodeProperties(s *container.NodePool, k *cluster) *compute.InstanceProperties {
 	config := s.Config
 	p := &compute.InstanceProperties{
@@ -48,13 +49,13 @@ func nodeProperties(s *container.NodePool, k *cluster) *compute.InstanceProperti
 }
 
 // newNodeTemplate stores a template for one zone of a pool, named as GKE names it.
-func (c *Cloud) newNodeTemplate(p *pool, s *container.NodePool, zone string) (ref, *blueprint) {
+func (c *Cloud) newNodeTemplate(p *pool, s *container.NodePool, zone string) (ref, *machineSpec) {
 	properties := nodeProperties(s, p.cluster)
 	name := fmt.Sprintf("gke-%.16s-%.16s-%08x", p.cluster.name, s.Name, uint32(c.nextID()>>24))
 	// completePool has tried both on the same settings, and all zones are alike.
 	_ = c.completeTemplate(properties)
 	res := c.store(ref{Project, "regions/" + Region, "instanceTemplates", name}, &compute.InstanceTemplate{Properties: properties})
-	_, b, _ := c.draftTemplate(res.link(), "zones/"+zone)
+	_, b, _ := c.resolveTemplate(res.link(), "zones/"+zone)
 	p.templates = append(p.templates, res)
 	return res.ref, b
 }
@@ -84,7 +85,7 @@ func (c *Cloud) setZones(p *pool, zones []string) {
 			return false
 		}
 		p.leaving = append(p.leaving, g)
-		c.dissolve(g)
+		c.beginDeleteManager(g)
 		return true
 	})
 	for _, zone := range zones {
@@ -96,9 +97,9 @@ func (c *Cloud) setZones(p *pool, zones []string) {
 			BaseInstanceName: template.name, InstanceTemplate: template.link(), ListManagedInstancesResults: "PAGINATED",
 			TargetSize: p.spec.InitialNodeCount,
 		}
-		_, _, _ = c.draftManager(s, "zones/"+zone) // For its defaults.
-		g := c.manage(c.store(ref{Project, "zones/" + zone, "instanceGroupManagers", template.name + "-grp"}, s), template, b)
-		g.surgeShows = true
+		_, _, _ = c.completeManager(s, "zones/"+zone) // For its defaults.
+		g := c.newManager(c.store(ref{Project, "zones/" + zone, "instanceGroupManagers", template.name + "-grp"}, s), template, b)
+		g.surgeInTargetSize = true
 		c.resize(g, g.target)
 		p.managers = append(p.managers, g)
 	}

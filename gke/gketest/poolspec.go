@@ -35,8 +35,8 @@ func badArgument(format string, args ...any) *apiError {
 	return gkeError("INVALID_ARGUMENT", format, args...)
 }
 
-// draftPool checks a new pool, which it takes over, and fills in its defaults.
-func (c *Cloud) draftPool(k *cluster, s *container.NodePool) *apiError {
+// completeNewPool validates a new pool and fills in its defaults, in place.
+func (c *Cloud) completeNewPool(k *cluster, s *container.NodePool) *apiError {
 	if !poolNamePattern.MatchString(s.Name) {
 		return badArgument(`Node_pool.name must be a match of regex '(?:[a-z](?:[-a-z0-9]{0,38}[a-z0-9])?)'.`)
 	}
@@ -93,11 +93,11 @@ func (c *Cloud) draftPool(k *cluster, s *container.NodePool) *apiError {
 			return badArgument("Cannot specify reserved metadata key %q.", key)
 		}
 	}
-	config.Metadata = with(config.Metadata, "disable-legacy-endpoints", "true")
+	config.Metadata = withEntry(config.Metadata, "disable-legacy-endpoints", "true")
 	if pods := s.MaxPodsConstraint.MaxPodsPerNode; pods < 8 || pods > 256 {
 		return badArgument("Max pods per node must be between 8 and 256.")
 	}
-	if err := cmp.Or(checkNodeLabels(config.Labels), checkTaints(config.Taints), checkReservation(config.ReservationAffinity), draftAutoscaling(s)); err != nil {
+	if err := cmp.Or(checkNodeLabels(config.Labels), checkTaints(config.Taints), checkReservation(config.ReservationAffinity), completeAutoscaling(s)); err != nil {
 		return err
 	}
 	return c.completePool(s)
@@ -111,28 +111,16 @@ func (c *Cloud) completePool(s *container.NodePool) *apiError {
 	if !slices.Contains(imageTypes, config.ImageType) {
 		return badArgument("Image type %q is not supported.", config.ImageType)
 	}
-	model := "on-demand"
-	if config.Spot {
-		model = "spot"
-	}
-	config.ResourceLabels = with(config.ResourceLabels, "goog-gke-node-pool-provisioning-model", model)
-	if gpu, count := builtIn(config.MachineType); strings.HasPrefix(gpu, "nvidia-") && len(config.Accelerators) == 0 {
-		config.Accelerators = []*container.AcceleratorConfig{{AcceleratorType: gpu, AcceleratorCount: count}}
-	}
-	if len(config.Accelerators) > 0 {
-		config.ResourceLabels["goog-gke-accelerator-type"] = config.Accelerators[0].AcceleratorType
-		config.Taints = withTaint(config.Taints, "nvidia.com/gpu", "present")
-	}
-	if config.SandboxConfig != nil {
-		config.Labels, config.Taints = with(config.Labels, sandboxKey, "gvisor"), withTaint(config.Taints, sandboxKey, "gvisor")
-	}
+	addManagedSettings(config)
 
 	u := *s.UpgradeSettings
-	u.Strategy, s.UpgradeSettings = cmp.Or(u.Strategy, "SURGE"), &u
-	if u.Strategy == "SURGE" && (u.MaxSurge < 0 || u.MaxUnavailable < 0 || u.MaxSurge+u.MaxUnavailable == 0) {
+	u.Strategy = cmp.Or(u.Strategy, "SURGE")
+	s.UpgradeSettings = &u
+	validSurge := u.MaxSurge >= 0 && u.MaxUnavailable >= 0 && u.MaxSurge+u.MaxUnavailable != 0
+	if u.Strategy == "SURGE" && !validSurge {
 		return badArgument("Max_surge and max_unavailable cannot be negative, or both be 0.")
 	}
-	if err := cmp.Or(draftVersion(s), checkTopology(s), checkNodeCount(s)); err != nil {
+	if err := cmp.Or(resolveVersion(s), checkTopology(s), checkNodeCount(s)); err != nil {
 		return err
 	}
 	for i, zone := range s.Locations {
@@ -146,8 +134,31 @@ func (c *Cloud) completePool(s *container.NodePool) *apiError {
 	return nil
 }
 
-// with returns a copy of m that has one more entry.
-func with(m map[string]string, key, value string) map[string]string {
+// addManagedSettings adds the labels, taints and built-in GPUs that GKE derives
+// from a pool's other settings.
+func addManagedSettings(config *container.NodeConfig) {
+	model := "on-demand"
+	if config.Spot {
+		model = "spot"
+	}
+	config.ResourceLabels = withEntry(config.ResourceLabels, "goog-gke-node-pool-provisioning-model", model)
+
+	if gpu, count := builtInAccelerator(config.MachineType); strings.HasPrefix(gpu, "nvidia-") && len(config.Accelerators) == 0 {
+		config.Accelerators = []*container.AcceleratorConfig{{AcceleratorType: gpu, AcceleratorCount: count}}
+	}
+	if len(config.Accelerators) > 0 {
+		config.ResourceLabels["goog-gke-accelerator-type"] = config.Accelerators[0].AcceleratorType
+		config.Taints = withTaint(config.Taints, "nvidia.com/gpu", "present")
+	}
+
+	if config.SandboxConfig != nil {
+		config.Labels = withEntry(config.Labels, sandboxKey, "gvisor")
+		config.Taints = withTaint(config.Taints, sandboxKey, "gvisor")
+	}
+}
+
+// withEntry returns a copy of m that has one more entry.
+func withEntry(m map[string]string, key, value string) map[string]string {
 	out := map[string]string{}
 	maps.Copy(out, m)
 	out[key] = value
@@ -161,8 +172,8 @@ func withTaint(taints []*container.NodeTaint, key, value string) []*container.No
 	return append(slices.Clip(taints), &container.NodeTaint{Key: key, Value: value, Effect: "NO_SCHEDULE"})
 }
 
-// builtIn returns the GPUs or TPU chips that come with a machine type.
-func builtIn(machineType string) (accelerator string, count int64) {
+// builtInAccelerator returns the GPUs or TPU chips that come with a machine type.
+func builtInAccelerator(machineType string) (accelerator string, count int64) {
 	for _, t := range machineTypes {
 		if t.name == machineType {
 			return t.accelerator, t.count
@@ -171,9 +182,13 @@ func builtIn(machineType string) (accelerator string, count int64) {
 	return "", 0
 }
 
-func draftVersion(s *container.NodePool) *apiError {
+// resolveVersion replaces an alias or a partial version with the newest version
+// that matches it.
+func resolveVersion(s *container.NodePool) *apiError {
+	wantsLatest := s.Version == "" || s.Version == "-" || s.Version == "latest"
 	for _, v := range slices.Backward(versions) {
-		if w := s.Version; w == "" || w == "-" || w == "latest" || w == v || strings.HasPrefix(v, w+".") || strings.HasPrefix(v, w+"-") {
+		isPrefix := strings.HasPrefix(v, s.Version+".") || strings.HasPrefix(v, s.Version+"-")
+		if wantsLatest || v == s.Version || isPrefix {
 			s.Version = v
 			return nil
 		}
@@ -217,10 +232,11 @@ func checkReservation(r *container.ReservationAffinity) *apiError {
 	return nil
 }
 
-func draftAutoscaling(s *container.NodePool) *apiError {
+func completeAutoscaling(s *container.NodePool) *apiError {
 	a := cmp.Or(s.Autoscaling, &container.NodePoolAutoscaling{})
+	queued := s.QueuedProvisioning != nil && s.QueuedProvisioning.Enabled
 	switch {
-	case !a.Enabled && (s.Config.FlexStart || (s.QueuedProvisioning != nil && s.QueuedProvisioning.Enabled)):
+	case !a.Enabled && (s.Config.FlexStart || queued):
 		return badArgument("Flex-start and queued provisioning require autoscaling.")
 	case !a.Enabled:
 		s.Autoscaling = nil
@@ -237,7 +253,7 @@ func draftAutoscaling(s *container.NodePool) *apiError {
 // sliceHosts returns the number of machines in a pool's TPU slice, or 0 if it
 // is none or its topology does not fit its machine type.
 func sliceHosts(s *container.NodePool) int64 {
-	family, perHost := builtIn(s.Config.MachineType)
+	family, perHost := builtInAccelerator(s.Config.MachineType)
 	if s.PlacementPolicy == nil || perHost == 0 || strings.HasPrefix(family, "nvidia-") {
 		return 0
 	}
@@ -272,7 +288,9 @@ func checkTopology(s *container.NodePool) *apiError {
 }
 
 func checkNodeCount(s *container.NodePool) *apiError {
-	switch n, hosts := s.InitialNodeCount, sliceHosts(s); {
+	n := s.InitialNodeCount
+	hosts := sliceHosts(s)
+	switch {
 	case n < 0 || n > maxNodesPerZone:
 		return badArgument("The node count must be between 0 and %d for each zone.", maxNodesPerZone)
 	case hosts > 0 && n != 0 && n != hosts:

@@ -18,9 +18,9 @@ const (
 	movesZones
 )
 
-// concerns are the fields that one update may carry together. Google does not
-// say which mixes it takes, so the emulator takes none.
-var concerns = []struct {
+// updateGroups lists the sets of fields that one update may carry. Google does
+// not document which sets can be mixed, so the emulator refuses every mix.
+var updateGroups = []struct {
 	fields []string
 	effect effect
 }{
@@ -49,9 +49,9 @@ func updateEffect(in *call) (effect, *apiError) {
 	if len(fields) == 0 {
 		return 0, badArgument("At least one field to update must be specified.")
 	}
-	for _, concern := range concerns {
-		if !slices.ContainsFunc(fields, func(field string) bool { return !slices.Contains(concern.fields, field) }) {
-			return concern.effect, nil
+	for _, updateGroup := range updateGroups {
+		if !slices.ContainsFunc(fields, func(field string) bool { return !slices.Contains(updateGroup.fields, field) }) {
+			return updateGroup.effect, nil
 		}
 	}
 	return 0, badArgument("The emulator cannot update %v in one request.", fields)
@@ -106,7 +106,7 @@ func (c *Cloud) updatePool(in *call) (any, *apiError) {
 	if err = cmp.Or(err, c.completePool(spec)); err != nil {
 		return nil, err
 	}
-	t := task{finish: func(*apiError) { c.setSpec(p, spec) }}
+	t := clusterTask{finish: func(*apiError) { c.setSpec(p, spec) }}
 	switch effect {
 	case recreatesNodes:
 		t = c.upgrade(p, spec)
@@ -117,12 +117,12 @@ func (c *Cloud) updatePool(in *call) (any, *apiError) {
 	t.kind = "UPGRADE_NODES"
 	t.pool = p
 	t.status = "RECONCILING"
-	return c.startOperation(in, p.cluster, t)
+	return c.startClusterOperation(in, p.cluster, t)
 }
 
-func (c *Cloud) relocation(p *pool, spec *container.NodePool) task {
+func (c *Cloud) relocation(p *pool, spec *container.NodePool) clusterTask {
 	var refused *apiError
-	return task{
+	return clusterTask{
 		begin: func() {
 			refused = c.checkZonesUnused(p, spec.Locations)
 			if refused == nil {
@@ -148,27 +148,27 @@ func (c *Cloud) relocation(p *pool, spec *container.NodePool) task {
 
 // upgrade replaces every node, one zone at a time. If a new node cannot be made
 // it stops, and leaves the pool with the new settings and the old nodes.
-func (c *Cloud) upgrade(p *pool, spec *container.NodePool) task {
+func (c *Cloud) upgrade(p *pool, spec *container.NodePool) clusterTask {
 	u := spec.UpgradeSettings
-	limits := &pace{int(u.MaxSurge), int(u.MaxUnavailable)}
+	limits := &rolloutLimits{int(u.MaxSurge), int(u.MaxUnavailable)}
 	if u.Strategy != "SURGE" {
-		limits = &pace{surge: maxNodesPerZone}
+		limits = &rolloutLimits{surge: maxNodesPerZone}
 	}
 	next := func() (bool, *apiError) {
 		for _, g := range p.managers {
 			if g.stable() && g.upToDate() {
 				continue
 			}
-			if g.roll == nil {
-				g.roll = limits
-				c.settle(g)
+			if g.rollout == nil {
+				g.rollout = limits
+				c.reconcileManager(g)
 			}
 			_, err := checkNodes(g)
 			return false, err
 		}
 		return true, nil
 	}
-	return task{
+	return clusterTask{
 		begin: func() {
 			for _, g := range p.managers {
 				template, b := c.newNodeTemplate(p, spec, g.place().name)
@@ -183,7 +183,7 @@ func (c *Cloud) upgrade(p *pool, spec *container.NodePool) task {
 		progress: func() *container.OperationProgress { return upgradeProgress(p) },
 		finish: func(err *apiError) {
 			for _, g := range p.managers {
-				g.roll = nil
+				g.rollout = nil
 				c.resize(g, g.target)
 			}
 			c.setSpec(p, spec)

@@ -23,9 +23,13 @@ func (in *call) parsePath() string {
 	shape := ""
 	switch {
 	case (parts[0] == "global" || parts[0] == "aggregated") && len(parts) > 1:
-		t.scope, shape, parts = parts[0], parts[0]+"/", parts[1:]
+		t.scope = parts[0]
+		shape = parts[0] + "/"
+		parts = parts[1:]
 	case len(parts) > 2:
-		t.scope, shape, parts = parts[0]+"/"+unescape(parts[1]), parts[0]+"/*/", parts[2:]
+		t.scope = parts[0] + "/" + unescape(parts[1])
+		shape = parts[0] + "/*/"
+		parts = parts[2:]
 	}
 	t.collection = parts[0]
 	if len(parts) > 1 {

@@ -36,13 +36,13 @@ type Request struct {
 
 // Requests returns the log, oldest first.
 func (c *Cloud) Requests() []Request {
-	defer c.enter()()
+	defer c.lock()()
 	return slices.Clone(c.log)
 }
 
 // ResetRequests returns the log and empties it.
 func (c *Cloud) ResetRequests() []Request {
-	defer c.enter()()
+	defer c.lock()()
 	log := c.log
 	c.log = nil
 	return log
@@ -136,7 +136,7 @@ func (c *Cloud) serve(r *http.Request, body []byte, outside bool) Reply {
 		}
 	}
 
-	defer c.enter()()
+	defer c.lock()()
 	in.Time = c.now
 	reply := c.answer(in)
 	if !outside {

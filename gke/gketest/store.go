@@ -69,9 +69,13 @@ func parseLink(field, link, collection string) (ref, *apiError) {
 	}
 	switch {
 	case len(parts) == 3 && parts[0] == "global":
-		r.scope, r.collection, r.name = parts[0], parts[1], parts[2]
+		r.scope = parts[0]
+		r.collection = parts[1]
+		r.name = parts[2]
 	case len(parts) == 4 && (parts[0] == "zones" || parts[0] == "regions"):
-		r.scope, r.collection, r.name = parts[0]+"/"+parts[1], parts[2], parts[3]
+		r.scope = parts[0] + "/" + parts[1]
+		r.collection = parts[2]
+		r.name = parts[3]
 	}
 	if r.collection != collection || r.name == "" {
 		return ref{}, invalid(field, link, "The URL is malformed.")
@@ -85,7 +89,7 @@ type resource struct {
 	id uint64
 	// order grows with the time of creation.
 	order uint64
-	// body points to the SDK's struct. Call touch after changing it.
+	// body points to the SDK's struct. Call invalidate after changing it.
 	body any
 	// refresh, if set, fills in the computed fields of body.
 	refresh func()
@@ -98,11 +102,13 @@ type resource struct {
 	json    []byte
 }
 
-func (r *resource) touch() {
+// invalidate drops the computed fields and the cached JSON.
+func (r *resource) invalidate() {
 	r.fresh = false
 	r.json = nil
 }
 
+// current returns the body, with its computed fields up to date.
 func (r *resource) current() any {
 	if !r.fresh && r.refresh != nil {
 		r.refresh()
@@ -158,8 +164,8 @@ func (c *Cloud) findReady(r ref) (*resource, *apiError) {
 	return res, err
 }
 
-// follow resolves a reference in a request body.
-func (c *Cloud) follow(field, link, collection string) (*resource, *apiError) {
+// resolveLink resolves a reference in a request body.
+func (c *Cloud) resolveLink(field, link, collection string) (*resource, *apiError) {
 	r, err := parseLink(field, link, collection)
 	if err != nil {
 		return nil, err
@@ -215,7 +221,7 @@ func (c *Cloud) stamp(res *resource, body any, created string) {
 		set(place.singular(), place.link())
 	}
 	res.body = body
-	res.touch()
+	res.invalidate()
 }
 
 func (c *Cloud) erase(res *resource) {
@@ -247,7 +253,7 @@ func (c *Cloud) setUses(res *resource, uses ...ref) {
 	}
 	for _, used := range slices.Concat(res.uses, uses) {
 		if other := c.lookup(used); other != nil {
-			other.touch()
+			other.invalidate()
 		}
 	}
 	res.uses = uses
