@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -91,4 +92,21 @@ func (c Config) baseTransport(creds *credentials.Credentials) http.RoundTripper 
 	t.TLSClientConfig = cmp.Or(creds.TLS, t.TLSClientConfig)
 	t.ResponseHeaderTimeout = creds.Timeout
 	return t
+}
+
+// New logs in, which is its only request. ctx matters until it returns. The
+// provider logs in again by itself when its token expires.
+func New(ctx context.Context, config Config) (*Provider, error) {
+	s, err := openSession(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	p := &Provider{session: s, resolver: &resolver{session: s}}
+	p.instances = &instanceDriver{
+		session: s, resolver: p.resolver, regionalIDs: config.RegionalProviderIDs,
+		ownPorts: map[holder]bool{}, locked: map[string]bool{},
+	}
+	p.loadBalancers = &loadBalancerDriver{session: s, resolver: p.resolver}
+	p.nodeGroups = newNodeGroupDriver(p.instances, config.Store)
+	return p, nil
 }

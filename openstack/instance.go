@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -32,10 +30,10 @@ type instanceDriver struct {
 	resolver    *resolver
 	regionalIDs bool
 
-	fleets    retry.Shared[provider.ListRequest, []provider.Instance]
-	namesakes retry.Shared[string, []server]
-	ports     retry.Shared[holder, []port]
-	floating  retry.Shared[holder, *floatingIPs]
+	lists    retry.Shared[provider.ListRequest, []provider.Instance]
+	byName   retry.Shared[string, []server]
+	ports    retry.Shared[holder, []port]
+	floating retry.Shared[holder, *floatingIPs]
 
 	mu sync.Mutex
 	// faults holds the reasons that lists leave out, by server ID and time of update.
@@ -52,34 +50,6 @@ const readLag = time.Minute
 // Traits implements [provider.TraitReporter].
 func (d *instanceDriver) Traits() provider.InstanceTraits {
 	return provider.InstanceTraits{Project: d.projectID, Region: d.region, ReadLag: readLag}
-}
-
-// CanonicalID implements [provider.InstanceDriver].
-func (d *instanceDriver) CanonicalID(providerID string) (string, error) {
-	id, err := d.serverID(providerID)
-	if err != nil {
-		return "", err
-	}
-	return d.providerID(id), nil
-}
-
-func (d *instanceDriver) serverID(providerID string) (string, error) {
-	rest, ours := strings.CutPrefix(providerID, providerName+"://")
-	region, id, _ := strings.Cut(rest, "/")
-	switch {
-	case !ours || !uuidPattern.MatchString(id):
-		return "", provider.Invalid("providerID", "%q is neither openstack:///UUID nor openstack://REGION/UUID", providerID)
-	case region != "" && region != d.region:
-		return "", provider.Invalid("providerID", "%q is not in the region %q", providerID, d.region)
-	}
-	return strings.ToLower(id), nil
-}
-
-func (d *instanceDriver) providerID(serverID string) string {
-	if d.regionalIDs {
-		return providerName + "://" + d.region + "/" + serverID
-	}
-	return providerName + ":///" + serverID
 }
 
 // Get implements [provider.InstanceDriver].
@@ -125,7 +95,7 @@ func (d *instanceDriver) List(ctx context.Context, req provider.ListRequest) ([]
 	if req.Limit > 0 {
 		filter.Set("limit", strconv.Itoa(req.Limit))
 	}
-	all, err := d.fleets.Get(ctx, req, func(ctx context.Context) (all []provider.Instance, err error) {
+	all, err := d.lists.Get(ctx, req, func(ctx context.Context) (all []provider.Instance, err error) {
 		err = eachPage(ctx, d.nova, "servers/detail", "servers", filter, func(page []server) (err error) {
 			all, err = d.observeAll(ctx, all, page, selected)
 			if err == nil && req.Limit > 0 && len(all) >= req.Limit {
@@ -152,7 +122,7 @@ func (d *instanceDriver) serversNamed(ctx context.Context, name string) ([]serve
 	if !storableText.MatchString(name) || len([]rune(name)) > maxText {
 		return nil, nil
 	}
-	return d.namesakes.Get(ctx, name, func(ctx context.Context) ([]server, error) {
+	return d.byName.Get(ctx, name, func(ctx context.Context) ([]server, error) {
 		// Nova's filter is an unanchored regular expression that ignores case, in a dialect
 		// that depends on its database. A wildcard means the same in all of them.
 		pattern := "^" + regexSpecial.ReplaceAllString(name, ".+") + "$"
@@ -224,86 +194,6 @@ func (d *instanceDriver) observe(s *server) provider.Instance {
 		delete(d.locked, s.ID)
 	}
 	return in
-}
-
-// Next implements [provider.InstanceDriver].
-func (d *instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	switch {
-	case goal.Delete && goal.Current == nil:
-		return d.releaseParts(ctx, goal)
-	case goal.Delete:
-		return d.delete(ctx, goal.Current)
-	case goal.Spec != nil && goal.Current == nil:
-		return d.create(ctx, goal)
-	case goal.Spec != nil:
-		return d.update(ctx, goal)
-	case goal.Current == nil:
-		return provider.Step{}, provider.ErrNotFound
-	case goal.Power != "":
-		return d.power(ctx, goal.Current, goal.Power)
-	case goal.Labels != nil:
-		return d.label(ctx, goal.Current, goal.Labels)
-	}
-	return d.finish(ctx, goal.Current)
-}
-
-// inMotion is what to wait for while a server is between states, or "".
-func inMotion(in *provider.Instance) string {
-	switch in.Status.State {
-	case provider.StatePending:
-		return fmt.Sprintf("server %q to start", in.Spec.Name)
-	case provider.StateStopping:
-		return fmt.Sprintf("server %q to stop", in.Spec.Name)
-	case provider.StateDeleting:
-		return fmt.Sprintf("server %q to go", in.Spec.Name)
-	}
-	return ""
-}
-
-// delete releases the floating IP first, while the server still shows which one is its own. The ports
-// follow the server, since nothing would put them back if it stayed.
-func (d *instanceDriver) delete(ctx context.Context, in *provider.Instance) (provider.Step, error) {
-	step := provider.Step{Waiting: fmt.Sprintf("server %q to go", in.Spec.Name), Accepted: in.Status.State == provider.StateDeleting}
-	ports, err := d.deleteOwnPorts(ctx, in)
-	if err != nil || step.Accepted {
-		step.Writes = inOrder(ports)
-		return step, err
-	}
-	releases, err := d.releaseFloatingIPs(ctx, in)
-	deletion := writeOf(fmt.Sprintf("delete server %q", in.Spec.Name), func(ctx context.Context) error {
-		return d.nova.remove(ctx, route("servers", in.Status.ID))
-	})
-	deletion.Commits = true
-	for i := range ports {
-		ports[i].Commits = true
-	}
-	step.Writes = inOrder(releases, []provider.Write{deletion}, ports)
-	return step, err
-}
-
-func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
-	if state := in.Status.State; state == want || inMotion(in) != "" {
-		// Nova refuses to start or stop a server that is so already, or is on its way.
-		return provider.Step{Waiting: inMotion(in), Accepted: state == want || (state == provider.StateStopping && want == provider.StateStopped)}, nil
-	}
-	verb := "stop"
-	action := "os-stop"
-	if want == provider.StateRunning {
-		s, err := d.reread(ctx, in)
-		if err != nil {
-			return provider.Step{}, err
-		}
-		verb, action = "start", wakeAction(s.Status)
-		if action == "" {
-			return provider.Step{Waiting: fmt.Sprintf("server %q to start", in.Spec.Name)}, nil
-		}
-	}
-	return provider.Step{
-		Waiting: fmt.Sprintf("server %q to %s", in.Spec.Name, verb),
-		Writes: only(writeOf(fmt.Sprintf("%s server %q", verb, in.Spec.Name), func(ctx context.Context) error {
-			return d.nova.write(ctx, http.MethodPost, route("servers", in.Status.ID, "action"), object{action: nil})
-		})),
-	}, nil
 }
 
 // reread returns the server behind an instance. It costs no request if this pass found the instance by name.

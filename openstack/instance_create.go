@@ -5,15 +5,15 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
-// blueprint is an instance's spec with its names resolved.
-type blueprint struct {
+// resolvedSpec is an instance's spec with its names resolved.
+type resolvedSpec struct {
 	*provider.InstanceSpec
 	InstanceExtension
 	flavor, image, serverGroup entity
@@ -59,7 +59,7 @@ func interfaceField(i int) string {
 	return fmt.Sprintf("%s[%d].", provider.FieldAdditionalNetworks, i-1)
 }
 
-func (r *resolver) blueprint(ctx context.Context, spec *provider.InstanceSpec) (b blueprint, err error) {
+func (r *resolver) resolveSpec(ctx context.Context, spec *provider.InstanceSpec) (b resolvedSpec, err error) {
 	t := spec.Template
 	b.InstanceSpec = spec
 	if b.InstanceExtension, err = checkInstanceSpec(spec); err != nil {
@@ -101,41 +101,8 @@ func (a attachment) needsPort() bool {
 	return a.subnet.ID != "" && !slices.Equal(a.network.Subnets, []string{a.subnet.ID})
 }
 
-func userDataDigest(data provider.UserData) string {
-	if data == "" {
-		return ""
-	}
-	return digest([]byte(data))
-}
-
-func (b *blueprint) notes() notes {
-	t := b.Template
-	n := notes{
-		Image: t.Image, ImageID: b.image.ID, Networks: networksOf(t), Primary: b.interfaces[0].network.Name,
-		Policy: policyOf(t), SecurityGroups: b.SecurityGroups, FloatingNetwork: b.FloatingNetwork, PublicIP: t.PublicIP,
-		OwnPorts: slices.ContainsFunc(b.interfaces, attachment.needsPort), DiskGB: t.DiskGB, DiskType: t.DiskType,
-		UserData: userDataDigest(t.UserData), Labels: slices.Sorted(maps.Keys(t.Labels)),
-	}
-	if t.MachineType != b.flavor.Name {
-		n.FlavorID = b.flavor.ID
-		n.Flavor = b.flavor.Name
-	}
-	return n
-}
-
-// metadataFor returns the labels together with the notes.
-func metadataFor(labels map[string]string, n notes) (map[string]string, error) {
-	metadata := n.metadata()
-	maps.Copy(metadata, labels)
-	if len(metadata) > maxMetadataItems {
-		return nil, provider.Invalid(string(provider.FieldLabels), "with the list of their keys they need %d items of metadata, and Nova allows %d",
-			len(metadata), maxMetadataItems)
-	}
-	return metadata, nil
-}
-
 // request returns the body that creates the server. ports holds the ID of each interface that needs a port.
-func (b *blueprint) request(goal provider.InstanceGoal, metadata map[string]string, ports []string) object {
+func (b *resolvedSpec) request(goal provider.InstanceGoal, metadata map[string]string, ports []string) object {
 	t := b.Template
 	networks := make([]object, len(b.interfaces))
 	for i, a := range b.interfaces {
@@ -179,7 +146,7 @@ func (b *blueprint) request(goal provider.InstanceGoal, metadata map[string]stri
 
 // create names the writes that make a server: its ports, where Nova cannot make them, and then itself.
 func (d *instanceDriver) create(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	b, err := d.resolver.blueprint(ctx, goal.Spec)
+	b, err := d.resolver.resolveSpec(ctx, goal.Spec)
 	if err != nil {
 		return provider.Step{}, err
 	}
@@ -195,7 +162,7 @@ func (d *instanceDriver) create(ctx context.Context, goal provider.InstanceGoal)
 	if b.Template.DiskType != "" {
 		nova = nova.atMicroversion(volumeTypeMicroversion)
 	}
-	creation := writeOf(fmt.Sprintf("create server %q", b.Name), func(ctx context.Context) error {
+	creation := driverkit.Write(fmt.Sprintf("create server %q", b.Name), func(ctx context.Context) error {
 		made, err := call[identified](ctx, nova, http.MethodPost, "servers", b.request(goal, metadata, ports), "server")
 		if err == nil && made.ID != "" {
 			goal.ReportCreated(d.providerID(made.ID))
@@ -206,5 +173,5 @@ func (d *instanceDriver) create(ctx context.Context, goal provider.InstanceGoal)
 		return err
 	})
 	creation.Commits = true
-	return provider.Step{Writes: inOrder(portWrites, []provider.Write{creation}), Waiting: fmt.Sprintf("server %q to start", b.Name)}, nil
+	return provider.Step{Writes: driverkit.InOrder(portWrites, []provider.Write{creation}), Waiting: fmt.Sprintf("server %q to start", b.Name)}, nil
 }

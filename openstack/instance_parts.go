@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -39,7 +40,7 @@ func (d *instanceDriver) heldPorts(ctx context.Context, h holder) ([]port, error
 
 // preparePorts returns the ID of the port for each interface that needs one, as far as an earlier
 // attempt left them, and the writes that make the others and fill in their IDs.
-func (d *instanceDriver) preparePorts(ctx context.Context, h holder, b *blueprint) (ids []string, writes []provider.Write, err error) {
+func (d *instanceDriver) preparePorts(ctx context.Context, h holder, b *resolvedSpec) (ids []string, writes []provider.Write, err error) {
 	ids = make([]string, len(b.interfaces))
 	for i, a := range b.interfaces {
 		if !a.needsPort() {
@@ -60,7 +61,7 @@ func (d *instanceDriver) preparePorts(ctx context.Context, h holder, b *blueprin
 		if b.securityGroupIDs != nil {
 			body["security_groups"] = b.securityGroupIDs
 		}
-		writes = append(writes, writeOf(fmt.Sprintf("create port %q", name), func(ctx context.Context) error {
+		writes = append(writes, driverkit.Write(fmt.Sprintf("create port %q", name), func(ctx context.Context) error {
 			made, err := call[identified](ctx, d.neutron, http.MethodPost, "ports", object{"port": body}, "port")
 			ids[i] = made.ID
 			return err
@@ -93,8 +94,8 @@ func (d *instanceDriver) heldFloatingIPs(ctx context.Context, h holder) (*floati
 
 func isExternal(a provider.Address) bool { return a.Type == provider.AddressExternal }
 
-// finish waits for a server to settle, and then sees to its parts.
-func (d *instanceDriver) finish(ctx context.Context, in *provider.Instance) (provider.Step, error) {
+// reconcileParts waits for a server to settle, and then sees to its parts.
+func (d *instanceDriver) reconcileParts(ctx context.Context, in *provider.Instance) (provider.Step, error) {
 	step := provider.Step{Accepted: true, Waiting: inMotion(in)}
 	if step.Waiting != "" || in.Status.State == provider.StateFailed {
 		return step, nil
@@ -106,7 +107,7 @@ func (d *instanceDriver) finish(ctx context.Context, in *provider.Instance) (pro
 			return step, err
 		}
 		// The twin of a port whose creation landed late.
-		step.Writes = inOrder(d.deletePorts(held, func(p port) bool { return p.DeviceID == "" && p.madeFor(in.Spec.Name) }))
+		step.Writes = driverkit.InOrder(d.deletePorts(held, func(p port) bool { return p.DeviceID == "" && p.madeFor(in.Spec.Name) }))
 		if len(step.Writes) > 0 {
 			return step, nil
 		}
@@ -116,7 +117,7 @@ func (d *instanceDriver) finish(ctx context.Context, in *provider.Instance) (pro
 	}
 	writes, err := d.attachFloatingIP(ctx, h, in)
 	// Nova learns of the address from Neutron, a moment later.
-	step.Writes = inOrder(writes)
+	step.Writes = driverkit.InOrder(writes)
 	step.Waiting = fmt.Sprintf("server %q to show its public IP", in.Spec.Name)
 	return step, err
 }
@@ -146,7 +147,7 @@ func (d *instanceDriver) attachFloatingIP(ctx context.Context, h holder, in *pro
 	if err != nil {
 		return nil, err
 	}
-	return []provider.Write{writeOf(fmt.Sprintf("give server %q a floating IP", in.Spec.Name), func(ctx context.Context) error {
+	return []provider.Write{driverkit.Write(fmt.Sprintf("give server %q a floating IP", in.Spec.Name), func(ctx context.Context) error {
 		if spare, ok := held.claim(); ok && spare.NetworkID == network.ID {
 			return d.associate(ctx, spare, portID, fixed)
 		}
@@ -261,7 +262,7 @@ func (d *instanceDriver) releaseParts(ctx context.Context, goal provider.Instanc
 		delete(d.ownPorts, h)
 	case len(floating.spares) > 0:
 		// Nothing says which member a detached address was made for.
-		writes = append(writes, writeOf(fmt.Sprintf("release the floating IPs left by %q", goal.Name), func(ctx context.Context) error {
+		writes = append(writes, driverkit.Write(fmt.Sprintf("release the floating IPs left by %q", goal.Name), func(ctx context.Context) error {
 			for spare, ok := floating.claim(); ok; spare, ok = floating.claim() {
 				if _, err := d.release(spare).Do(ctx); err != nil {
 					return err
@@ -270,7 +271,7 @@ func (d *instanceDriver) releaseParts(ctx context.Context, goal provider.Instanc
 			return nil
 		}))
 	}
-	return provider.Step{Accepted: true, Writes: inOrder(writes)}, nil
+	return provider.Step{Accepted: true, Writes: driverkit.InOrder(writes)}, nil
 }
 
 func (s *session) deletePorts(ports []port, unwanted func(port) bool) (writes []provider.Write) {
@@ -283,7 +284,7 @@ func (s *session) deletePorts(ports []port, unwanted func(port) bool) (writes []
 }
 
 func (s *session) deletePort(p port) provider.Write {
-	return writeOf(fmt.Sprintf("delete port %q", cmp.Or(p.Name, p.ID)), func(ctx context.Context) error {
+	return driverkit.Write(fmt.Sprintf("delete port %q", cmp.Or(p.Name, p.ID)), func(ctx context.Context) error {
 		return s.neutron.remove(ctx, route("ports", p.ID))
 	})
 }

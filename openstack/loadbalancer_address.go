@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -88,7 +89,7 @@ func (v *balancerView) dropAddress(f floatingIP) provider.Write {
 	if f.heldBy(v.holder) {
 		return v.release(f)
 	}
-	return writeOf("detach floating IP "+f.Address.String(), func(ctx context.Context) error {
+	return driverkit.Write("detach floating IP "+f.Address.String(), func(ctx context.Context) error {
 		return v.updateFloatingIP(ctx, f, object{"port_id": nil})
 	})
 }
@@ -102,7 +103,7 @@ func (v *balancerView) planAddress(ctx context.Context, spec *provider.LoadBalan
 		return nil, nil
 	case attached != nil && spec.Address != "" && attached.heldBy(v.holder):
 		// An address that a spec names is borrowed from then on, even if it was made here.
-		return []provider.Write{writeOf("hand over floating IP "+spec.Address, func(ctx context.Context) error {
+		return []provider.Write{driverkit.Write("hand over floating IP "+spec.Address, func(ctx context.Context) error {
 			return v.updateFloatingIP(ctx, *attached, object{"description": "", "port_id": b.PortID})
 		})}, nil
 	case attached != nil:
@@ -140,7 +141,7 @@ func (v *balancerView) planAddress(ctx context.Context, spec *provider.LoadBalan
 	if chosen.ID != "" {
 		what = "floating IP " + chosen.Address.String()
 	}
-	return []provider.Write{writeOf("attach "+what, func(ctx context.Context) error {
+	return []provider.Write{driverkit.Write("attach "+what, func(ctx context.Context) error {
 		if chosen.ID != "" {
 			return v.associate(ctx, chosen, b.PortID, b.VIP)
 		}

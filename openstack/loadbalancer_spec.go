@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -110,7 +109,7 @@ func (r *resolver) chooseDriver(ctx context.Context, spec *provider.LoadBalancer
 	if named == "" && lacking == nil {
 		return "", nil
 	}
-	drivers, err := r.names.get(ctx, "drivers", func(ctx context.Context) (names []string, err error) {
+	drivers, err := r.names.Get(ctx, "drivers", func(ctx context.Context) (names []string, err error) {
 		found, err := list[entity](ctx, r.octavia, "lbaas/providers", "providers", nil, nil)
 		for _, d := range found {
 			names = append(names, d.Name)
@@ -140,7 +139,7 @@ func (r *resolver) balancerFlavor(ctx context.Context, ref string) (string, erro
 	if ref == "" {
 		return "", nil
 	}
-	found, err := r.entities.get(ctx, "load balancer flavor "+ref, func(ctx context.Context) (entity, error) {
+	found, err := r.entities.Get(ctx, "load balancer flavor "+ref, func(ctx context.Context) (entity, error) {
 		all, err := list(ctx, r.octavia, "lbaas/flavors", "flavors", nil, func(f *flavor) bool { return f.Enabled })
 		if err != nil {
 			return entity{}, err
@@ -226,110 +225,4 @@ func (r *resolver) fixedChanges(ctx context.Context, b *balancer, spec *provider
 		}
 	}
 	return c.changes, nil
-}
-
-// wantedTags returns a load balancer's tags as a goal would have them. It leaves alone the waiting
-// instances, and the references that are fixed at creation.
-func wantedTags(t tags, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) tags {
-	if spec := goal.Spec; spec != nil {
-		if t.marks().Owner == "" {
-			t = t.marked(goal.Marks).with(tagNetwork, spec.Network).with(tagSubnet, spec.Subnet).
-				with(tagProvider, ext.Provider).with(tagFlavor, ext.Flavor)
-			if spec.Internal || spec.IPFamily == provider.IPv6 {
-				t = t.with(tagAddress, spec.Address)
-			}
-		}
-		if t.value(tagInternal) != "" && !spec.Internal && spec.IPFamily != provider.IPv6 {
-			t = t.with(tagAddress) // The VIP is no longer the address.
-		}
-		t = t.with(tagInternal, tagFlag(spec.Internal)).
-			with(tagFloatingNetwork, cmp.Or(ext.FloatingNetwork, t.value(tagFloatingNetwork))).
-			with(tagMemberSubnet, cmp.Or(ext.MemberSubnet, t.value(tagMemberSubnet)))
-	}
-	if b := goal.Backends; b != nil {
-		t = t.with(tagGroup, b.NodeGroups...).with(tagNamesInstances, tagFlag(len(b.Instances) > 0))
-		if len(b.Instances) == 0 {
-			t = t.with(tagInstance)
-		}
-	}
-	return t
-}
-
-func tagFlag(set bool) string {
-	if set {
-		return "true"
-	}
-	return ""
-}
-
-// expected returns the spec as it will be observed once it is in place, for listing the changes.
-func expected(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpec {
-	want := *spec.DeepCopy()
-	want.Network = have.Network
-	want.Subnet = have.Subnet
-	want.IPFamily = have.IPFamily
-	want.Description = cmp.Or(want.Description, have.Description)
-	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
-	want.Backends = cmp.Or(want.Backends, have.Backends)
-	if want.Internal == have.Internal {
-		want.Address = cmp.Or(want.Address, have.Address)
-	}
-	var ext LoadBalancerExtension
-	if errors.Join(have.Extensions.Decode(&ext), spec.Extensions.Decode(&ext)) == nil && ext != (LoadBalancerExtension{}) {
-		want.Extensions = provider.Extend(ext)
-	}
-	for _, l := range want.Listeners {
-		for _, old := range have.Listeners {
-			if h, o := l.HealthCheck, old.HealthCheck; h != nil && o != nil && old.Protocol == l.Protocol && old.Port == l.Port {
-				h.Interval = cmp.Or(h.Interval, o.Interval)
-				h.Timeout = cmp.Or(h.Timeout, o.Timeout)
-				h.Threshold = cmp.Or(h.Threshold, o.Threshold)
-			}
-		}
-	}
-	return want
-}
-
-// backendsOf chooses the address by which the load balancer reaches each target.
-func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provider.Target) ([]backend, error) {
-	var (
-		preferred subnet
-		err       error
-		subnetID  string
-	)
-	memberSubnet := b.Tags.value(tagMemberSubnet)
-	if memberSubnet != "" {
-		if preferred, err = r.subnet(ctx, fieldMemberSubnet, memberSubnet); err != nil {
-			return nil, err
-		}
-		subnetID = preferred.ID
-	} else if b.Provider == ovn {
-		subnetID = b.SubnetID // Older releases of the driver insist on one.
-	}
-	backends := make([]backend, len(targets))
-	for i, t := range targets {
-		var usable []netip.Addr
-		for _, a := range t.Addresses {
-			if !isExternal(a) && ((memberSubnet == "" && a.IP.Is6() == b.VIP.Is6()) || preferred.CIDR.Contains(a.IP)) {
-				usable = append(usable, a.IP)
-			}
-		}
-		if len(usable) > 1 && preferred.ID == "" {
-			if preferred, err = r.subnet(ctx, string(provider.FieldLoadBalancerSubnet), b.SubnetID); err != nil {
-				return nil, err
-			}
-		}
-		backends[i] = backend{name: t.Name, ref: t.Ref, subnetID: subnetID, keepOnly: t.KeepOnly || len(usable) == 0}
-		switch {
-		case len(usable) > 0:
-			backends[i].address = usable[max(slices.IndexFunc(usable, preferred.CIDR.Contains), 0)]
-		case len(t.Addresses) > 0 && !t.KeepOnly:
-			where := "of the load balancer's IP family"
-			if memberSubnet != "" {
-				where = fmt.Sprintf("in the subnet %q", memberSubnet)
-			}
-			return nil, provider.Invalid("backends", "instance %q has no address %s", t.Name, where)
-		}
-	}
-	return backends, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -99,7 +100,7 @@ func (s *session) updateFloatingIP(ctx context.Context, f floatingIP, fields obj
 }
 
 func (s *session) release(f floatingIP) provider.Write {
-	return writeOf("release floating IP "+f.Address.String(), func(ctx context.Context) error {
+	return driverkit.Write("release floating IP "+f.Address.String(), func(ctx context.Context) error {
 		return s.neutron.remove(ctx, route("floatingips", f.ID))
 	})
 }

@@ -26,24 +26,24 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 			return nil, err
 		}
 	}
-	eldest := map[string]string{}
-	awaiting := map[holder]bool{}
+	keptID := map[string]string{}
+	needsAddress := map[holder]bool{}
 	for _, b := range balancers {
-		if eldest[b.Name] == "" {
-			eldest[b.Name], awaiting[b.holder()] = b.ID, b.Tags.value(tagInternal) == ""
+		if keptID[b.Name] == "" {
+			keptID[b.Name], needsAddress[b.holder()] = b.ID, b.Tags.value(tagInternal) == ""
 			continue
 		}
 		var deletion provider.Write
 		if !b.Status.pending() {
 			deletion = p.loadBalancers.deletion(b)
 		}
-		add(provider.KindLoadBalancer, b.Name, b.ID, "a twin of "+eldest[b.Name], b.CreatedAt, deletion)
+		add(provider.KindLoadBalancer, b.Name, b.ID, "a twin of "+keptID[b.Name], b.CreatedAt, deletion)
 	}
 
 	// Neutron matches only whole descriptions, so these two lists are of the whole project.
 	unattached := func(description, attachedTo string) bool {
 		h, marked := parseHolder(description)
-		return marked && h.owner == req.Owner && attachedTo == "" && !awaiting[h]
+		return marked && h.owner == req.Owner && attachedTo == "" && !needsAddress[h]
 	}
 	reason := func(description string) string {
 		h, _ := parseHolder(description)

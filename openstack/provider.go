@@ -1,18 +1,6 @@
-// Package openstack is Muster's provider for OpenStack: instances on Nova, node
-// groups on plain Nova with their records in Glance, and load balancers on Octavia.
-//
-//	cloud, err := openstack.New(ctx, openstack.Config{Cloud: "prod"})
-//	if err != nil {
-//		return err
-//	}
-//	client, err := provider.NewClient(cloud, provider.Options{Owner: "cluster-a"})
-//
-// Settings that only OpenStack has go in an [InstanceExtension] or a
-// [LoadBalancerExtension]. Package openstacktest emulates a cloud for tests.
 package openstack
 
 import (
-	"context"
 	"regexp"
 
 	"github.com/muster/muster/provider"
@@ -34,23 +22,6 @@ var (
 	_ provider.Provider     = (*Provider)(nil)
 	_ provider.OrphanFinder = (*Provider)(nil)
 )
-
-// New logs in, which is its only request. ctx matters until it returns. The
-// provider logs in again by itself when its token expires.
-func New(ctx context.Context, config Config) (*Provider, error) {
-	s, err := openSession(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	p := &Provider{session: s, resolver: &resolver{session: s}}
-	p.instances = &instanceDriver{
-		session: s, resolver: p.resolver, regionalIDs: config.RegionalProviderIDs,
-		ownPorts: map[holder]bool{}, locked: map[string]bool{},
-	}
-	p.loadBalancers = &loadBalancerDriver{session: s, resolver: p.resolver}
-	p.nodeGroups = newNodeGroupDriver(p.instances, config.Store)
-	return p, nil
-}
 
 var (
 	instanceNames = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$`)

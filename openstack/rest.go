@@ -225,15 +225,3 @@ func decodeReply[T any](r io.Reader, key string, into *T) (more bool, err error)
 	}
 	return more, nil
 }
-
-// writeOf is a write whose outcome shows in the next read.
-func writeOf(summary string, do func(context.Context) error) provider.Write {
-	return provider.Write{Summary: summary, Do: func(ctx context.Context) (provider.Operation, error) { return nil, do(ctx) }}
-}
-
-// inOrder makes a stage of each group of writes that is not empty.
-func inOrder(stages ...[]provider.Write) [][]provider.Write {
-	return slices.DeleteFunc(stages, func(stage []provider.Write) bool { return len(stage) == 0 })
-}
-
-func only(w provider.Write) [][]provider.Write { return [][]provider.Write{{w}} }

@@ -2,32 +2,18 @@ package openstack
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/muster/muster/provider"
 )
 
-// edit is one request to Octavia, which takes one at a time for each load balancer.
-type edit struct {
-	summary string
-	method  string
-	kind    partKind
-	// id is that of the part, and empty to create one. With kindMember it is empty for the batch call.
-	id string
-	// parent is the pool of a member or a monitor, or the listener of a new pool.
-	parent string
-	body   object
-	// members are the whole of a pool, for the batch call.
-	members []member
-}
-
-// wish is a goal for the parts of a load balancer, with nothing left to look up.
-type wish struct {
+// partsGoal is a goal for the parts of a load balancer, with nothing left to look up.
+type partsGoal struct {
 	// spec is nil if only the members change.
 	spec *provider.LoadBalancerSpec
 	// managed says that the members are to be backends, and no others. If not, they are left alone.
@@ -48,163 +34,9 @@ type backend struct {
 	unreadGroup string
 }
 
-// The health check's timing where the spec gives none, in seconds and probes.
-const (
-	defaultInterval  = 5
-	defaultTimeout   = 3
-	defaultThreshold = 3
-)
-
-const ovn = "ovn"
-
-func listenerName(protocol provider.Protocol, port int) string {
-	return fmt.Sprintf("%s port %d", protocol, port)
-}
-
-func removal(kind partKind, id, what string) edit {
-	return edit{summary: "delete " + what, method: http.MethodDelete, kind: kind, id: id}
-}
-
-// planListeners returns the edits that can be named now toward the spec's listeners, pools and monitors.
-// A part that does not exist yet hides the edits of those under it.
-func planListeners(b *balancer, g *graph, spec *provider.LoadBalancerSpec) (edits []edit) {
-	cidrs := spec.SourceRanges
-	if b.Provider == ovn {
-		cidrs = nil // Only a range that holds every address gets this far.
-	}
-	affinity := spec.SessionAffinity
-	taken := map[string]bool{}
-	for _, want := range spec.Listeners {
-		name := listenerName(want.Protocol, want.Port)
-		l := g.listener(want.Protocol, want.Port)
-		if l == nil {
-			body := object{
-				"loadbalancer_id": b.ID, "name": fmt.Sprintf("%s-%s-%d", b.Name, want.Protocol, want.Port),
-				"protocol": want.Protocol, "protocol_port": want.Port, "tags": tags{}.with(tagOwner, b.Tags.value(tagOwner)),
-			}
-			if len(cidrs) > 0 {
-				body["allowed_cidrs"] = cidrs
-			}
-			edits = append(edits, edit{summary: "create the listener on " + name, method: http.MethodPost, kind: kindListener, body: body})
-			continue
-		}
-		changed := object{}
-		if !sameSet(l.AllowedCIDRs, cidrs) {
-			changed["allowed_cidrs"] = append([]string{}, cidrs...)
-		}
-		if !l.Enabled {
-			changed["admin_state_up"] = true
-		}
-		if taken[l.PoolID] {
-			// Each listener has ports of its own, so it needs a pool of its own.
-			changed["default_pool_id"] = nil
-		}
-		if len(changed) > 0 {
-			edits = append(edits, edit{summary: "update the listener on " + name, method: http.MethodPut, kind: kindListener, id: l.ID, body: changed})
-		}
-		switch p := g.pool(l.PoolID); {
-		case p == nil:
-			if affinity == "" && len(g.pools) > 0 {
-				affinity = g.pools[0].affinity()
-			}
-			edits = append(edits, newPool(b, l, want, affinity))
-		case !taken[p.ID]:
-			taken[p.ID] = true
-			edits = append(edits, planPool(p, name, spec.SessionAffinity)...)
-			edits = append(edits, planMonitor(b, p, name, want.HealthCheck)...)
-		}
-	}
-	return edits
-}
-
-func portsOf(l provider.Listener) ports {
-	if l.HealthCheck == nil || l.HealthCheck.Port == l.BackendPort {
-		return ports{backend: l.BackendPort}
-	}
-	return ports{l.BackendPort, l.HealthCheck.Port}
-}
-
-// newPool is made under its listener, which takes only one, so a repeat makes no twin.
-func newPool(b *balancer, l *listener, want provider.Listener, affinity provider.SessionAffinity) edit {
-	body := object{
-		"listener_id": l.ID, "name": l.Name, "protocol": l.Protocol, "lb_algorithm": "ROUND_ROBIN",
-		"tags": portsOf(want).tag(tags{}.with(tagOwner, b.Tags.value(tagOwner))),
-	}
-	if l.Protocol == "TERMINATED_HTTPS" {
-		body["protocol"] = "HTTP"
-	}
-	if b.Provider == ovn {
-		body["lb_algorithm"] = "SOURCE_IP_PORT"
-	}
-	if affinity == provider.SessionAffinityClientIP {
-		body["session_persistence"] = object{"type": "SOURCE_IP"}
-	}
-	return edit{summary: "create the pool for " + listenerName(want.Protocol, want.Port), method: http.MethodPost, kind: kindPool, parent: l.ID, body: body}
-}
-
-func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
-	changed := object{}
-	if affinity != "" && affinity != p.affinity() {
-		changed["session_persistence"] = nil
-		if affinity == provider.SessionAffinityClientIP {
-			changed["session_persistence"] = object{"type": "SOURCE_IP"}
-		}
-	}
-	if !p.Enabled {
-		changed["admin_state_up"] = true
-	}
-	if len(changed) == 0 {
-		return nil
-	}
-	return []edit{{summary: "update the pool for " + name, method: http.MethodPut, kind: kindPool, id: p.ID, body: changed}}
-}
-
-func seconds(d provider.Duration) int { return int(time.Duration(d) / time.Second) }
-
-func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) []edit {
-	m := p.monitor
-	what := "the health monitor for " + name
-	switch {
-	case m == nil && want == nil:
-		return nil
-	case m != nil && (want == nil || want.Protocol != m.protocol()):
-		return []edit{removal(kindMonitor, m.ID, what)}
-	}
-	have := cmp.Or(m, &monitor{Delay: defaultInterval, Timeout: defaultTimeout, Rise: defaultThreshold, Fall: defaultThreshold})
-	next := *have
-	next.Delay, next.Timeout = cmp.Or(seconds(want.Interval), have.Delay), cmp.Or(seconds(want.Timeout), have.Timeout)
-	switch {
-	case want.Interval == 0 && next.Timeout > next.Delay && want.Timeout != 0:
-		next.Delay = next.Timeout + 1
-	case want.Timeout == 0 && next.Timeout >= next.Delay && next.Delay != have.Delay:
-		next.Timeout = max(next.Delay-1, 1)
-	}
-	if want.Threshold != 0 {
-		next.Rise = want.Threshold
-		next.Fall = want.Threshold
-	}
-	body := object{
-		"delay": next.Delay, "timeout": next.Timeout, "max_retries": next.Rise, "max_retries_down": next.Fall, "admin_state_up": true,
-		"tags": have.Tags.with(tagOwner, b.Tags.value(tagOwner)).with(tagLoadBalancer, b.ID),
-	}
-	body.setText("url_path", want.Path)
-	if m == nil {
-		body["pool_id"], body["name"], body["type"] = p.ID, p.Name, want.Protocol
-		if want.Protocol == provider.UDP {
-			body["type"] = "UDP-CONNECT"
-		}
-		return []edit{{summary: "create " + what, method: http.MethodPost, kind: kindMonitor, parent: p.ID, body: body}}
-	}
-	if next.Delay == m.Delay && next.Timeout == m.Timeout && next.Rise == m.Rise && next.Fall == m.Fall &&
-		cmp.Or(want.Path, m.Path) == m.Path && m.Enabled && m.Tags.value(tagLoadBalancer) == b.ID {
-		return nil
-	}
-	return []edit{{summary: "update " + what, method: http.MethodPut, kind: kindMonitor, id: m.ID, parent: p.ID, body: body}}
-}
-
 // planMembers returns the edits for the members of each pool, and then those that remove what is no longer wanted.
 // So a listener on a new port is serving before the one on the old port goes.
-func planMembers(g *graph, w *wish) (edits []edit) {
+func planMembers(g *graph, w *partsGoal) (edits []edit) {
 	var removals []edit
 	for i := range g.listeners {
 		l := &g.listeners[i]
@@ -253,11 +85,11 @@ func planMembers(g *graph, w *wish) (edits []edit) {
 func sameMember(have, want member) bool {
 	return have.Address == want.Address && have.Port == want.Port && have.CheckPort == want.CheckPort && have.Name == want.Name &&
 		have.Weight == want.Weight && have.Backup == want.Backup && have.Enabled == want.Enabled && sameSet(have.Tags, want.Tags) &&
-		have.Status != broken
+		have.Status != errored
 }
 
 // membersFor returns what a pool should hold, in order and once each, as its ports go from had to to.
-func (w *wish) membersFor(g *graph, p *pool, had, to ports) (members []member) {
+func (w *partsGoal) membersFor(g *graph, p *pool, had, to ports) (members []member) {
 	switch {
 	case w.managed:
 		members = w.backendsFor(p, to)
@@ -282,7 +114,7 @@ func (w *wish) membersFor(g *graph, p *pool, had, to ports) (members []member) {
 	return slices.CompactFunc(members, func(a, b member) bool { return compareMembers(a, b) == 0 })
 }
 
-func (w *wish) backendsFor(p *pool, to ports) (members []member) {
+func (w *partsGoal) backendsFor(p *pool, to ports) (members []member) {
 	had := indexMembers(p.members)
 	for _, b := range w.backends {
 		if b.unreadGroup != "" {
@@ -348,8 +180,8 @@ func membersOfGroup(p *pool, group string, to ports) (members []member) {
 	return members
 }
 
-// waitingRefs returns the named instances that will be in no pool, and so must be noted on the load balancer.
-func (w *wish) waitingRefs(g *graph) (refs []string) {
+// waitingRefs returns the named instances that will be in no pool, and so must be recorded on the load balancer.
+func (w *partsGoal) waitingRefs(g *graph) (refs []string) {
 	placed := map[string]bool{}
 	for _, l := range g.listeners {
 		if p := g.pool(l.PoolID); p != nil {
@@ -408,4 +240,48 @@ func firstOfBatch(batch edit, have []member) edit {
 		}
 	}
 	return batch
+}
+
+// backendsOf chooses the address by which the load balancer reaches each target.
+func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provider.Target) ([]backend, error) {
+	var (
+		preferred subnet
+		err       error
+		subnetID  string
+	)
+	memberSubnet := b.Tags.value(tagMemberSubnet)
+	if memberSubnet != "" {
+		if preferred, err = r.subnet(ctx, fieldMemberSubnet, memberSubnet); err != nil {
+			return nil, err
+		}
+		subnetID = preferred.ID
+	} else if b.Provider == ovn {
+		subnetID = b.SubnetID // Older releases of the driver insist on one.
+	}
+	backends := make([]backend, len(targets))
+	for i, t := range targets {
+		var usable []netip.Addr
+		for _, a := range t.Addresses {
+			if !isExternal(a) && ((memberSubnet == "" && a.IP.Is6() == b.VIP.Is6()) || preferred.CIDR.Contains(a.IP)) {
+				usable = append(usable, a.IP)
+			}
+		}
+		if len(usable) > 1 && preferred.ID == "" {
+			if preferred, err = r.subnet(ctx, string(provider.FieldLoadBalancerSubnet), b.SubnetID); err != nil {
+				return nil, err
+			}
+		}
+		backends[i] = backend{name: t.Name, ref: t.Ref, subnetID: subnetID, keepOnly: t.KeepOnly || len(usable) == 0}
+		switch {
+		case len(usable) > 0:
+			backends[i].address = usable[max(slices.IndexFunc(usable, preferred.CIDR.Contains), 0)]
+		case len(t.Addresses) > 0 && !t.KeepOnly:
+			where := "of the load balancer's IP family"
+			if memberSubnet != "" {
+				where = fmt.Sprintf("in the subnet %q", memberSubnet)
+			}
+			return nil, provider.Invalid("backends", "instance %q has no address %s", t.Name, where)
+		}
+	}
+	return backends, nil
 }

@@ -9,11 +9,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
-// mendAfter is how long something must have been in ERROR before a call that did not put it there tries again.
-const mendAfter = 10 * time.Second
+// repairAfter is how long something must have been in ERROR before a call that did not put it there tries again.
+const repairAfter = 10 * time.Second
 
 // Next implements [provider.View].
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
@@ -53,13 +54,13 @@ func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoa
 		if b != nil {
 			return provider.Step{Waiting: "the old load balancer to go"}, err
 		}
-		return provider.Step{Writes: only(creation), Waiting: "the load balancer to be created"}, err
+		return provider.Step{Writes: driverkit.Together(creation), Waiting: "the load balancer to be created"}, err
 	}
 	fixed, err := v.resolver.fixedChanges(ctx, b, spec, ext)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	if len(fixed) > 0 || b.Status == broken {
+	if len(fixed) > 0 || b.Status == errored {
 		return v.replace(ctx, goal, ext, fixed)
 	}
 	if err = checkSourceRanges(spec, b.VIP.Is6()); err == nil && b.Provider == ovn {
@@ -79,13 +80,13 @@ func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoa
 		return provider.Step{}, err
 	}
 
-	changes := provider.Diff(v.observed.Spec, expected(v.observed.Spec, *spec))
+	changes := provider.Diff(v.observed.Spec, expectedSpec(v.observed.Spec, *spec))
 	var step provider.Step
 	switch {
 	case len(v.twins) > 0:
 		step = v.remove(v.twins)
 	case loses && v.graph.floating != nil && b.Status == active:
-		step.Writes = only(v.dropAddress(*v.graph.floating))
+		step.Writes = driverkit.Together(v.dropAddress(*v.graph.floating))
 	default:
 		step, err = v.change(ctx, goal, ext)
 	}
@@ -123,7 +124,7 @@ func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerG
 	body.setText("description", spec.Description)
 	body.setText("provider", driver)
 	body.setText("flavor_id", flavorID)
-	return writeOf(fmt.Sprintf("create load balancer %q", spec.Name), func(ctx context.Context) error {
+	return driverkit.Write(fmt.Sprintf("create load balancer %q", spec.Name), func(ctx context.Context) error {
 		made, err := call[identified](ctx, v.octavia, http.MethodPost, "lbaas/loadbalancers", object{string(kindBalancer): body}, string(kindBalancer))
 		v.touched[made.ID] = true
 		switch {
@@ -144,7 +145,7 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	b := v.balancer
 	step := provider.Step{Changes: fixed, Replaces: true}
 	if len(fixed) == 0 {
-		if !v.mayMend(&b.part) {
+		if !v.mayRepair(&b.part) {
 			return provider.Step{Err: v.observed.Status.Error}, nil
 		}
 		// One that never got a part has served nobody, so it is tried again unasked.
@@ -169,7 +170,7 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	gone := v.remove([]balancer{*b})
 	if len(gone.Writes) > 0 {
 		deletion := gone.Writes[0][0]
-		step.Writes = inOrder(releases, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
+		step.Writes = driverkit.InOrder(releases, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
 			v.replaced = v.observed
 			v.inherited = nil
 			for _, p := range v.graph.pools {
@@ -182,19 +183,19 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	return step, nil
 }
 
-func (v *balancerView) mayMend(p *part) bool {
-	return !v.touched[p.ID] && time.Since(cmp.Or(p.UpdatedAt, p.CreatedAt).Time) >= mendAfter
+func (v *balancerView) mayRepair(p *part) bool {
+	return !v.touched[p.ID] && time.Since(cmp.Or(p.UpdatedAt, p.CreatedAt).Time) >= repairAfter
 }
 
 // delete releases the floating IP before the load balancer, and looks again after it, since Octavia only detaches it.
 func (v *balancerView) delete(ctx context.Context) (provider.Step, error) {
 	if v.balancer == nil {
 		writes, err := v.releaseHeld(ctx)
-		return provider.Step{Accepted: true, Writes: inOrder(writes)}, err
+		return provider.Step{Accepted: true, Writes: driverkit.InOrder(writes)}, err
 	}
 	step := v.remove(append([]balancer{*v.balancer}, v.twins...))
 	if f := v.graph.floating; f != nil && f.heldBy(v.holder) && len(step.Writes) > 0 {
-		step.Writes = inOrder([]provider.Write{v.release(*f)}, step.Writes[0])
+		step.Writes = driverkit.InOrder([]provider.Write{v.release(*f)}, step.Writes[0])
 	}
 	step.Accepted = v.balancer.Status == pendingDelete
 	return step, nil
@@ -213,11 +214,11 @@ func (v *balancerView) remove(balancers []balancer) provider.Step {
 	if status := balancers[0].Status; status.pending() && status != pendingDelete {
 		waiting = fmt.Sprintf("load balancer %s to leave %s, so that it can be deleted", balancers[0].ID, status)
 	}
-	return provider.Step{Writes: inOrder(writes), Waiting: waiting}
+	return provider.Step{Writes: driverkit.InOrder(writes), Waiting: waiting}
 }
 
 func (d *loadBalancerDriver) deletion(b balancer) provider.Write {
-	return writeOf("delete load balancer "+b.ID, func(ctx context.Context) error {
+	return driverkit.Write("delete load balancer "+b.ID, func(ctx context.Context) error {
 		return d.octavia.remove(ctx, route("lbaas/loadbalancers", b.ID)+"?cascade=true")
 	})
 }
@@ -227,7 +228,7 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	b := v.balancer
 	switch b.Status {
 	case active:
-	case broken:
+	case errored:
 		// Octavia answers 409 for ERROR as well as for PENDING, so no edit is tried.
 		return provider.Step{Err: inError("load balancer", &b.part)}, nil
 	default:
@@ -235,16 +236,16 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	}
 	// The tags go first. They make it ours, and a group's changes reach only the load balancers that name it.
 	if e, needed := planBalancer(b, wantedTags(b.Tags, goal, ext), goal.Spec); needed {
-		return v.stepOf(e, true), nil
+		return v.editStep(e, true), nil
 	}
 	var err error
 	switch v.source {
-	case fromNowhere:
+	case notRead:
 		var same bool
 		if same, err = v.compareTree(ctx, goal); same {
 			return provider.Step{}, nil
 		}
-	case fromReplies, fromEarlier:
+	case fromReplies, fromBeforeLock:
 		if step, err := v.changeParts(ctx, goal); err != nil || len(step.Writes) > 0 {
 			return step, err
 		}
@@ -256,24 +257,10 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	return v.changeParts(ctx, goal)
 }
 
-func planBalancer(b *balancer, wanted tags, spec *provider.LoadBalancerSpec) (edit, bool) {
-	changed := object{}
-	if !sameSet(wanted, b.Tags) {
-		changed["tags"] = wanted
-	}
-	if spec != nil && cmp.Or(spec.Description, b.Description) != b.Description {
-		changed["description"] = spec.Description
-	}
-	if spec != nil && !b.Enabled {
-		changed["admin_state_up"] = true
-	}
-	return edit{summary: fmt.Sprintf("update load balancer %q", b.Name), method: http.MethodPut, kind: kindBalancer, id: b.ID, body: changed}, len(changed) > 0
-}
-
 // backendsOf resolves the goal's backends. Between one pool's batch and the next it keeps to those of the
 // first, which spares reading the groups again; the pass that ends the call always does read them.
 func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalancerGoal) ([]backend, error) {
-	if s := v.sent; s != nil && v.source == fromReplies && !v.request.BackendsOnly &&
+	if s := v.lastBackends; s != nil && v.source == fromReplies && !v.request.BackendsOnly &&
 		slices.Equal(s.named.NodeGroups, goal.Backends.NodeGroups) && slices.Equal(s.named.Instances, goal.Backends.Instances) {
 		return s.backends, nil
 	}
@@ -288,41 +275,8 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 	for _, group := range targets.UnreadNodeGroups {
 		backends = append(backends, backend{unreadGroup: group})
 	}
-	v.sent = &resolvedBackends{*goal.Backends, backends}
+	v.lastBackends = &resolvedBackends{*goal.Backends, backends}
 	return backends, nil
-}
-
-// compareTree reports, for one request, that every pool holds the goal's backends and no others.
-// If not, it gives the view a graph.
-func (v *balancerView) compareTree(ctx context.Context, goal provider.LoadBalancerGoal) (same bool, err error) {
-	if goal.Backends == nil || len(v.balancer.Pools) == 0 {
-		return true, nil
-	}
-	backends, err := v.backendsOf(ctx, goal)
-	if err != nil {
-		return false, err
-	}
-	t, err := v.readTree(ctx, v.balancer.ID)
-	if err != nil {
-		return false, err
-	}
-	pools := t.pools()
-	if len(pools) == 0 {
-		return false, v.readGraphNow(ctx)
-	}
-	if holdJust(pools, backends) {
-		return true, nil
-	}
-	g, err := v.sketch(ctx, v.balancer, pools)
-	if err != nil {
-		return false, err
-	}
-	if g == nil {
-		return false, v.readGraphNow(ctx)
-	}
-	v.graph = g
-	v.source = fromCloud
-	return false, nil
 }
 
 // changeParts compares the graph with the goal. On a graph that does not come from the cloud it
@@ -334,9 +288,9 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 		return provider.Step{Waiting: fmt.Sprintf("%s %s to leave %s", p.kind, p.ID, p.Status)}, nil
 	}
 	var edits []edit
-	if p := g.find(func(s provisioning) bool { return s == broken }); p != nil && (goal.Spec != nil || p.kind != kindMonitor) {
+	if p := g.find(func(s provisioning) bool { return s == errored }); p != nil && (goal.Spec != nil || p.kind != kindMonitor) {
 		switch {
-		case !v.mayMend(p.part) || (goal.Spec == nil && p.kind != kindMember):
+		case !v.mayRepair(p.part) || (goal.Spec == nil && p.kind != kindMember):
 			return provider.Step{Err: inError(string(p.kind), p.part)}, nil
 		case p.kind != kindMember:
 			edits = []edit{removal(p.kind, p.ID, fmt.Sprintf("%s %s, which is in ERROR", p.kind, p.ID))}
@@ -346,115 +300,62 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 		edits = planListeners(b, g, goal.Spec)
 	}
 	if len(edits) > 0 {
-		return v.stepOf(edits[0], len(edits) > 1 || hidesMore(edits[0], goal)), nil
+		return v.editStep(edits[0], len(edits) > 1 || expectsMoreEdits(edits[0], goal)), nil
 	}
 
-	w := &wish{spec: goal.Spec, inherited: v.inherited, managed: goal.Backends != nil}
+	w := &partsGoal{spec: goal.Spec, inherited: v.inherited, managed: goal.Backends != nil}
 	if w.managed {
 		var err error
 		if w.backends, err = v.backendsOf(ctx, goal); err != nil {
 			return provider.Step{}, err
 		}
 		if e, needed := planBalancer(b, b.Tags.with(tagInstance, w.waitingRefs(g)...), nil); needed {
-			return v.stepOf(e, true), nil
+			return v.editStep(e, true), nil
 		}
 	}
 	edits = planMembers(g, w)
 	if len(edits) > 0 {
-		return v.stepOf(edits[0], len(edits) > 1), nil
+		return v.editStep(edits[0], len(edits) > 1), nil
 	}
 	if goal.Spec == nil || v.source != fromCloud {
 		return provider.Step{}, nil
 	}
 	// Last, so that nothing is exposed before its source ranges are in place.
 	writes, err := v.planAddress(ctx, goal.Spec)
-	return provider.Step{Writes: inOrder(writes)}, err
+	return provider.Step{Writes: driverkit.InOrder(writes)}, err
 }
 
-// hidesMore reports that edits which cannot be named yet are likely to follow this one.
-func hidesMore(e edit, goal provider.LoadBalancerGoal) bool {
-	checked := goal.Spec != nil && slices.ContainsFunc(goal.Spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
-	backed := goal.Backends != nil && len(goal.Backends.NodeGroups)+len(goal.Backends.Instances) > 0
-	return e.kind == kindListener || (e.kind == kindPool && checked) || backed
-}
-
-// stepOf returns the step that makes an edit. more says that others will follow.
-func (v *balancerView) stepOf(e edit, more bool) provider.Step {
+// editStep returns the step that makes an edit. more says that others will follow.
+func (v *balancerView) editStep(e edit, more bool) provider.Step {
 	if e.method == http.MethodDelete && v.source != fromCloud {
 		// What was to take its place may have ended in ERROR.
 		return provider.Step{}
 	}
 	v.mu.Lock()
-	unbatched := v.unbatched[v.balancer.Provider]
+	refusesBatches := v.refusesBatches[v.balancer.Provider]
 	v.mu.Unlock()
-	if e.kind == kindMember && unbatched {
+	if e.kind == kindMember && refusesBatches {
 		if v.source != fromCloud {
 			return provider.Step{}
 		}
 		e = firstOfBatch(e, v.graph.pool(e.parent).members)
 	}
-	return provider.Step{Waiting: "Octavia to " + e.summary, Writes: only(writeOf(e.summary, func(ctx context.Context) error {
-		v.seen = v.countEdits(v.balancer.ID, 1)
+	return provider.Step{Waiting: "Octavia to " + e.summary, Writes: driverkit.Together(driverkit.Write(e.summary, func(ctx context.Context) error {
+		v.editsSeen = v.countEdits(v.balancer.ID, 1)
 		after, err := v.apply(ctx, e)
-		if err == nil && v.source != fromNowhere {
-			v.after = after
-			v.more = more
+		if err == nil && v.source != notRead {
+			v.predicted = after
+			v.moreEdits = more
 		}
 		return err
 	}))}
-}
-
-// apply sends an edit. It returns the graph as that will be afterwards, or nil if it takes a read to tell.
-func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
-	target := "lbaas/" + string(e.kind) + "s"
-	if e.kind == kindMember {
-		target = route("lbaas/pools", e.parent, "members")
-	}
-	g := v.graph.clone()
-	body := object{string(e.kind): e.body}
-	switch {
-	case e.method == http.MethodDelete:
-		return nil, v.octavia.remove(ctx, route(target, e.id))
-	case e.id != "":
-		v.touched[e.id] = true
-		if e.kind != kindBalancer {
-			g = nil
-		}
-		return g, v.octavia.write(ctx, e.method, route(target, e.id), body)
-	case e.kind == kindMember && e.method == http.MethodPut:
-		return g, v.sendMembers(ctx, target, e, g)
-	case e.kind == kindListener:
-		l, err := call[listener](ctx, v.octavia, e.method, target, body, string(e.kind))
-		l.Status = active
-		v.touched[l.ID] = true
-		g.listeners = append(g.listeners, l)
-		slices.SortFunc(g.listeners, compareListeners)
-		return g, err
-	case e.kind == kindPool:
-		p, err := call[pool](ctx, v.octavia, e.method, target, body, string(e.kind))
-		p.Status = active
-		p.Listeners = []identified{{e.parent}}
-		v.touched[p.ID] = true
-		g.pools = append(g.pools, p)
-		g.listeners[slices.IndexFunc(g.listeners, func(l listener) bool { return l.ID == e.parent })].PoolID = p.ID
-		return g, err
-	case e.kind == kindMonitor:
-		m, err := call[monitor](ctx, v.octavia, e.method, target, body, string(e.kind))
-		m.Status = active
-		v.touched[m.ID] = true
-		p := g.pool(e.parent)
-		p.monitor = &m
-		p.MonitorID = m.ID
-		return g, err
-	}
-	return nil, v.octavia.write(ctx, e.method, target, body)
 }
 
 func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g *graph) error {
 	p := g.pool(e.parent)
 	bodies := make([]object, len(e.members))
 	for _, m := range p.members {
-		if m.Status == broken {
+		if m.Status == errored {
 			v.touched[m.ID] = true
 		}
 	}
@@ -469,9 +370,9 @@ func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.unbatched == nil {
-		v.unbatched = map[string]bool{}
+	if v.refusesBatches == nil {
+		v.refusesBatches = map[string]bool{}
 	}
-	v.unbatched[v.balancer.Provider] = true
+	v.refusesBatches[v.balancer.Provider] = true
 	return provider.Errorf(provider.ErrConflict, "the %s driver takes no batch of members, so they will be sent one by one", v.balancer.Provider)
 }

@@ -73,16 +73,16 @@ func (i recordImage) tags() (t tags) {
 
 // revision is what an update must know of the image that it replaces.
 type revision struct {
-	number                 int
-	dataParts, secretParts int
-	// dataSum tells apart two writers who both made the same number. secretSum lets an update leave user data alone.
-	dataSum, secretSum string
+	number                   int
+	dataParts, userDataParts int
+	// dataSum tells apart two writers who both made the same number. userDataSum lets an update leave user data alone.
+	dataSum, userDataSum string
 }
 
 const revisionFormat = "%d %d %d %s %s"
 
 func (r revision) String() string {
-	return fmt.Sprintf(revisionFormat, r.number, r.dataParts, r.secretParts, r.dataSum, r.secretSum)
+	return fmt.Sprintf(revisionFormat, r.number, r.dataParts, r.userDataParts, r.dataSum, r.userDataSum)
 }
 
 func (r revision) key() string { return propRevision + strconv.Itoa(r.number%revisionKeys) }
@@ -129,8 +129,8 @@ func decodeRecord(image recordImage) (groups.Record, error) {
 		return r, provider.Errorf(provider.ErrUnsupported, "the record of node group %q, in image %s, has layout %q, which this version cannot read", r.Name, r.ID, layout)
 	}
 	var (
-		rev             revision
-		dataErr, secErr error
+		rev                  revision
+		dataErr, userDataErr error
 	)
 	for key := range image {
 		if strings.HasPrefix(key, propRevision) {
@@ -139,12 +139,12 @@ func decodeRecord(image recordImage) (groups.Record, error) {
 		}
 	}
 	r.Data, rev.dataParts, dataErr = unpack(image, propData)
-	r.UserData, rev.secretParts, secErr = unpack(image, propUserData)
-	if err := cmp.Or(dataErr, secErr); err != nil || rev.dataParts == 0 || image[rev.key()] == nil {
+	r.UserData, rev.userDataParts, userDataErr = unpack(image, propUserData)
+	if err := cmp.Or(dataErr, userDataErr); err != nil || rev.dataParts == 0 || image[rev.key()] == nil {
 		return r, &provider.Error{Code: provider.ErrFailed, Err: err, Message: fmt.Sprintf(
 			"the record of node group %q is damaged: delete the image %s, and Ensure will take the members back in", r.Name, r.ID)}
 	}
-	rev.dataSum, rev.secretSum = digest(r.Data), digest(r.UserData)
+	rev.dataSum, rev.userDataSum = digest(r.Data), digest(r.UserData)
 	r.Revision = rev.String()
 	return r, nil
 }
@@ -197,15 +197,15 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 	}
 	var old revision
 	if r.ID != "" {
-		if _, err := fmt.Sscanf(r.Revision, revisionFormat, &old.number, &old.dataParts, &old.secretParts, &old.dataSum, &old.secretSum); err != nil {
+		if _, err := fmt.Sscanf(r.Revision, revisionFormat, &old.number, &old.dataParts, &old.userDataParts, &old.dataSum, &old.userDataSum); err != nil {
 			return groups.Record{}, provider.Errorf(provider.ErrConflict, "the revision is not one of this record")
 		}
 	}
-	next := revision{number: old.number + 1, secretParts: old.secretParts, dataSum: digest(r.Data), secretSum: digest(r.UserData)}
+	next := revision{number: old.number + 1, userDataParts: old.userDataParts, dataSum: digest(r.Data), userDataSum: digest(r.UserData)}
 	properties := map[string]string{next.key(): strconv.Itoa(next.number)}
 	next.dataParts = s.pack(properties, propData, r.Data)
-	if next.secretSum != old.secretSum {
-		next.secretParts = s.pack(properties, propUserData, r.UserData)
+	if next.userDataSum != old.userDataSum {
+		next.userDataParts = s.pack(properties, propUserData, r.UserData)
 	}
 
 	method := http.MethodPatch
@@ -248,7 +248,7 @@ func recordPatch(old, next revision, properties map[string]string) []object {
 	for i := next.dataParts; i < old.dataParts; i++ {
 		patch = append(patch, object{"op": "remove", "path": "/" + propData + strconv.Itoa(i)})
 	}
-	for i := next.secretParts; i < old.secretParts; i++ {
+	for i := next.userDataParts; i < old.userDataParts; i++ {
 		patch = append(patch, object{"op": "remove", "path": "/" + propUserData + strconv.Itoa(i)})
 	}
 	for _, key := range slices.Sorted(maps.Keys(properties)) {

@@ -3,10 +3,8 @@ package openstack
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -55,13 +53,13 @@ func (i *imageID) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// lingers is how long a server that shows as DELETED is waited for. It holds quota and room on its host until Nova
+// deletedGrace is how long a server that shows as DELETED is waited for. It holds quota and room on its host until Nova
 // drops it, which takes moments, or if the host fails just then, until that is restarted.
-const lingers = time.Minute
+const deletedGrace = time.Minute
 
 // gone reports that the server has been deleted, though Nova shows it.
 func (s *server) gone() bool {
-	return s.Status == "SOFT_DELETED" || (s.Status == "DELETED" && time.Since(s.Updated.Time) > lingers)
+	return s.Status == "SOFT_DELETED" || (s.Status == "DELETED" && time.Since(s.Updated.Time) > deletedGrace)
 }
 
 // wakeAction returns the action that takes a server from a status in which it does not run.
@@ -137,62 +135,6 @@ func trueFirst(a, b bool) int {
 	return 1
 }
 
-// notes are what a server's spec said that Nova does not keep, or keeps only as an ID. Their JSON
-// is stored data, split over the metadata keys muster.spec.0, muster.spec.1 and so on.
-type notes struct {
-	// Image, Networks, Policy, SecurityGroups and FloatingNetwork are as the user wrote them,
-	// so that a name which comes to mean something else is no change.
-	Image   string `json:"image,omitempty"`
-	ImageID string `json:"imageID,omitempty"`
-	// FlavorID and Flavor, its name, are set if the spec gave the ID, which Nova does not show and may retire.
-	FlavorID string `json:"flavorID,omitempty"`
-	Flavor   string `json:"flavor,omitempty"`
-	// Networks has the primary first, whose name in Neutron is Primary.
-	Networks        []provider.NetworkAttachment `json:"networks,omitempty"`
-	Primary         string                       `json:"primary,omitempty"`
-	Policy          string                       `json:"policy,omitempty"`
-	SecurityGroups  []string                     `json:"securityGroups,omitempty"`
-	FloatingNetwork string                       `json:"floatingNetwork,omitempty"`
-	PublicIP        bool                         `json:"publicIP,omitempty"`
-	// OwnPorts says that some of its ports were made for it, and Nova will not delete them.
-	OwnPorts bool   `json:"ownPorts,omitempty"`
-	DiskGB   int    `json:"diskGB,omitempty"`
-	DiskType string `json:"diskType,omitempty"`
-	// UserData is a digest.
-	UserData string `json:"userData,omitempty"`
-	// Labels are the keys that the spec set, and so may remove.
-	Labels []string `json:"labels,omitempty"`
-}
-
-const (
-	notesKey         = "muster.spec."
-	maxMetadataItems = 128
-)
-
-// metadata returns the notes as metadata.
-func (n notes) metadata() map[string]string {
-	data, _ := json.Marshal(n)
-	items := map[string]string{}
-	for part := range slices.Chunk([]rune(string(data)), maxText) {
-		items[notesKey+strconv.Itoa(len(items))] = string(part)
-	}
-	return items
-}
-
-// parseNotes returns the notes in metadata, and whether there are any that can be read.
-func parseNotes(metadata map[string]string) (notes, bool) {
-	var text strings.Builder
-	for i := 0; metadata[notesKey+strconv.Itoa(i)] != ""; i++ {
-		text.WriteString(metadata[notesKey+strconv.Itoa(i)])
-	}
-	// A decoder stops after the first value, so parts left over from longer notes do no harm.
-	var n notes
-	if text.Len() == 0 || json.NewDecoder(strings.NewReader(text.String())).Decode(&n) != nil {
-		return notes{}, false
-	}
-	return n, true
-}
-
 // describe returns the server in portable form, all but its provider ID and region.
 func (s *server) describe(n notes) provider.Instance {
 	in := provider.Instance{
@@ -248,14 +190,4 @@ func put(m map[string]string, key, value string) map[string]string {
 	}
 	m[key] = value
 	return m
-}
-
-// missingFrom returns the wanted items that are absent or different.
-func missingFrom(have, want map[string]string) map[string]string {
-	missing := maps.Clone(want)
-	maps.DeleteFunc(missing, func(key, value string) bool {
-		got, ok := have[key]
-		return ok && got == value
-	})
-	return missing
 }

@@ -1,82 +1,38 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
-	"time"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
-	"github.com/muster/muster/retry"
 )
-
-// rememberFor is how long a name is taken to mean the same ID: long enough for a plan, the check
-// before a group's record is written and the creates that follow to share one look.
-const rememberFor = 30 * time.Second
-
-// memo shares lookups, and keeps those that succeed for a short while.
-type memo[V any] struct {
-	shared retry.Shared[string, V]
-	mu     sync.Mutex
-	known  map[string]remembered[V]
-}
-
-type remembered[V any] struct {
-	value V
-	at    time.Time
-}
-
-func (m *memo[V]) get(ctx context.Context, key string, look func(context.Context) (V, error)) (V, error) {
-	m.mu.Lock()
-	r, ok := m.known[key]
-	m.mu.Unlock()
-	if ok && time.Since(r.at) < rememberFor {
-		return r.value, nil
-	}
-	value, err := m.shared.Get(ctx, key, look)
-	if err != nil {
-		return value, err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.known == nil {
-		m.known = map[string]remembered[V]{}
-	}
-	maps.DeleteFunc(m.known, func(_ string, r remembered[V]) bool { return time.Since(r.at) >= rememberFor })
-	m.known[key] = remembered[V]{value, time.Now()}
-	return value, nil
-}
-
-func (m *memo[V]) forget() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.known = nil
-}
 
 // resolver turns the names and IDs in specs into the cloud's objects. Its errors name the field.
 type resolver struct {
 	*session
-	entities memo[entity]
-	networks memo[network]
-	subnets  memo[subnet]
-	lists    memo[[]subnet]
-	names    memo[[]string]
+	entities driverkit.Cache[string, entity]
+	networks driverkit.Cache[string, network]
+	subnets  driverkit.Cache[string, subnet]
+	lists    driverkit.Cache[string, []subnet]
+	names    driverkit.Cache[string, []string]
 }
 
 // forget is called when the cloud refuses what was resolved, which may have been replaced since.
 func (r *resolver) forget() {
-	r.entities.forget()
-	r.networks.forget()
-	r.subnets.forget()
-	r.lists.forget()
-	r.names.forget()
+	r.entities.Forget()
+	r.networks.Forget()
+	r.subnets.Forget()
+	r.lists.Forget()
+	r.names.Forget()
 }
 
 // entity is anything of which only the ID and the name matter.
@@ -108,24 +64,8 @@ type subnet struct {
 var uuidPattern = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
 
 // pick returns the item that has ref as its ID, or else the only one that has it as its name.
-func pick[T nameable](field, what, ref string, items []T) (found T, err error) {
-	var ids []string
-	for _, item := range items {
-		if item.identity() == ref {
-			return item, nil
-		}
-		if item.label() == ref {
-			found, ids = item, append(ids, item.identity())
-		}
-	}
-	slices.Sort(ids)
-	switch len(ids) {
-	case 0:
-		return found, provider.Invalid(field, "there is no %s %q", what, ref)
-	case 1:
-		return found, nil
-	}
-	return found, provider.Invalid(field, "the %s name %q is ambiguous, so use one of the IDs %s", what, ref, strings.Join(ids, ", "))
+func pick[T nameable](field, what, ref string, items []T) (T, error) {
+	return driverkit.Pick(field, what, ref, items, func(item T) (id, name string) { return item.identity(), item.label() })
 }
 
 // findInNeutron looks ref up as an ID if it can be one, and then as a name within the filter.
@@ -149,7 +89,7 @@ func findInNeutron[T nameable](ctx context.Context, s *session, collection, fiel
 }
 
 func (r *resolver) flavor(ctx context.Context, ref string) (entity, error) {
-	return r.entities.get(ctx, "flavor "+ref, func(ctx context.Context) (entity, error) {
+	return r.entities.Get(ctx, "flavor "+ref, func(ctx context.Context) (entity, error) {
 		flavors, err := list[entity](ctx, r.nova, "flavors", "flavors", nil, nil)
 		if err != nil {
 			return entity{}, err
@@ -167,7 +107,7 @@ func (r *resolver) image(ctx context.Context, ref string) (entity, error) {
 	if ref == "" {
 		return entity{}, provider.Invalid(field, "is required on OpenStack")
 	}
-	return r.entities.get(ctx, "image "+ref, func(ctx context.Context) (entity, error) {
+	return r.entities.Get(ctx, "image "+ref, func(ctx context.Context) (entity, error) {
 		if uuidPattern.MatchString(ref) {
 			// Unlike a list, this finds hidden and community images.
 			switch found, err := get[image](ctx, r.glance, "images", ref, ""); {
@@ -195,7 +135,7 @@ func (r *resolver) image(ctx context.Context, ref string) (entity, error) {
 
 func (r *resolver) securityGroups(ctx context.Context, refs []string) (ids, names []string, err error) {
 	for _, ref := range refs {
-		group, err := r.entities.get(ctx, "security group "+ref, func(ctx context.Context) (entity, error) {
+		group, err := r.entities.Get(ctx, "security group "+ref, func(ctx context.Context) (entity, error) {
 			return findInNeutron[entity](ctx, r.session, "security-groups", fieldSecurityGroups, "security group", ref,
 				r.inProject(url.Values{"fields": {"id", "name"}}))
 		})
@@ -211,7 +151,7 @@ func (r *resolver) securityGroups(ctx context.Context, refs []string) (ids, name
 }
 
 func (r *resolver) serverGroup(ctx context.Context, ref string) (entity, error) {
-	return r.entities.get(ctx, "server group "+ref, func(ctx context.Context) (entity, error) {
+	return r.entities.Get(ctx, "server group "+ref, func(ctx context.Context) (entity, error) {
 		all, err := list[entity](ctx, r.nova, "os-server-groups", "server_groups", nil, nil)
 		if err != nil {
 			return entity{}, err
@@ -221,7 +161,7 @@ func (r *resolver) serverGroup(ctx context.Context, ref string) (entity, error) 
 }
 
 func (r *resolver) checkKeyPair(ctx context.Context, name string) error {
-	_, err := r.entities.get(ctx, "key pair "+name, func(ctx context.Context) (entity, error) {
+	_, err := r.entities.Get(ctx, "key pair "+name, func(ctx context.Context) (entity, error) {
 		pair, err := call[entity](ctx, r.nova, http.MethodGet, route("os-keypairs", name), nil, "keypair")
 		if errors.Is(err, provider.ErrNotFound) {
 			err = provider.Invalid(fieldKeyPair, "there is no key pair %q", name)
@@ -236,12 +176,12 @@ func (r *resolver) checkZone(ctx context.Context, name string) error {
 	if err != nil || slices.Contains(zones, name) {
 		return err
 	}
-	r.names.forget()
+	r.names.Forget()
 	return provider.Invalid(string(provider.FieldZone), "there is no available zone %q, only %s", name, strings.Join(zones, ", "))
 }
 
 func (r *resolver) network(ctx context.Context, field, ref string) (network, error) {
-	return r.networks.get(ctx, "network "+ref, func(ctx context.Context) (network, error) {
+	return r.networks.Get(ctx, "network "+ref, func(ctx context.Context) (network, error) {
 		return findInNeutron[network](ctx, r.session, "networks", field, "network", ref, url.Values{})
 	})
 }
@@ -254,7 +194,7 @@ func (r *resolver) soleNetwork(ctx context.Context, field string, external bool)
 		what = "external"
 		filter = url.Values{"router:external": {"true"}}
 	}
-	return r.networks.get(ctx, what, func(ctx context.Context) (network, error) {
+	return r.networks.Get(ctx, what, func(ctx context.Context) (network, error) {
 		all, err := list(ctx, r.neutron, "networks", "networks", filter, func(n *network) bool { return n.External == external })
 		if err != nil {
 			return network{}, err
@@ -287,7 +227,7 @@ func (r *resolver) floatingNetwork(ctx context.Context, ref string) (network, er
 
 // checkFloatingIP makes sure that the field, which asks for a new floating IP from that network, can have one.
 func (r *resolver) checkFloatingIP(ctx context.Context, field provider.Field, networkRef string) error {
-	_, err := r.entities.get(ctx, "routing", func(ctx context.Context) (entity, error) { return entity{}, r.checkRouting(ctx) })
+	_, err := r.entities.Get(ctx, "routing", func(ctx context.Context) (entity, error) { return entity{}, r.checkRouting(ctx) })
 	if e := provider.AsError(err); e != nil {
 		if e.Code == provider.ErrUnsupported {
 			e.Field = string(field)
@@ -299,13 +239,13 @@ func (r *resolver) checkFloatingIP(ctx context.Context, field provider.Field, ne
 }
 
 func (r *resolver) subnet(ctx context.Context, field, ref string) (subnet, error) {
-	return r.subnets.get(ctx, ref, func(ctx context.Context) (subnet, error) {
+	return r.subnets.Get(ctx, ref, func(ctx context.Context) (subnet, error) {
 		return findInNeutron[subnet](ctx, r.session, "subnets", field, "subnet", ref, url.Values{})
 	})
 }
 
 func (r *resolver) subnetsOf(ctx context.Context, networkID string) ([]subnet, error) {
-	return r.lists.get(ctx, networkID, func(ctx context.Context) ([]subnet, error) {
+	return r.lists.Get(ctx, networkID, func(ctx context.Context) ([]subnet, error) {
 		return list(ctx, r.neutron, "subnets", "subnets", url.Values{"network_id": {networkID}}, func(s *subnet) bool { return s.NetworkID == networkID })
 	})
 }
@@ -337,7 +277,97 @@ func (r *resolver) attachment(ctx context.Context, prefix string, ref provider.N
 		return a, err
 	}
 	if a.subnet, err = pick(prefix+"subnet", "subnet", ref.Subnet, subnets); err != nil {
-		r.lists.forget()
+		r.lists.Forget()
 	}
 	return a, err
+}
+
+// Zones implements [provider.Provider] with Nova's available zones.
+func (p *Provider) Zones(ctx context.Context, _ provider.ZonesRequest) ([]provider.Zone, error) {
+	names, err := p.resolver.zones(ctx)
+	if err != nil {
+		return nil, err
+	}
+	zones := make([]provider.Zone, len(names))
+	for i, name := range names {
+		zones[i] = provider.Zone{Name: name, Region: p.session.region}
+	}
+	return zones, nil
+}
+
+func (r *resolver) zones(ctx context.Context) ([]string, error) {
+	type zone struct {
+		identified
+		Name  string                   `json:"zoneName"`
+		State struct{ Available bool } `json:"zoneState"`
+	}
+	return r.names.Get(ctx, "zones", func(ctx context.Context) ([]string, error) {
+		var names []string
+		err := eachPage(ctx, r.nova, "os-availability-zone", "availabilityZoneInfo", nil, func(page []zone) error {
+			for _, z := range page {
+				if z.State.Available {
+					names = append(names, z.Name)
+				}
+			}
+			return nil
+		})
+		slices.Sort(names)
+		return names, err
+	})
+}
+
+type flavor struct {
+	entity
+	VCPUs int `json:"vcpus"`
+	RAM   int `json:"ram"`
+	Disk  int `json:"disk"`
+}
+
+// MachineType implements [provider.Provider] with a Nova flavor, which every zone offers.
+func (p *Provider) MachineType(ctx context.Context, req provider.MachineTypeRequest) (*provider.MachineType, error) {
+	flavors, err := list(ctx, p.session.nova, "flavors/detail", "flavors", nil, func(f *flavor) bool {
+		return f.ID == req.Name || f.Name == req.Name
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(flavors) == 0 {
+		return nil, provider.Errorf(provider.ErrNotFound, "there is no flavor %q", req.Name)
+	}
+	f, err := pick("name", "flavor", req.Name, flavors)
+	if err != nil {
+		return nil, err
+	}
+	specs, err := call[map[string]string](ctx, p.session.nova, http.MethodGet, route("flavors", f.ID, "os-extra_specs"), nil, "extra_specs")
+	// Some clouds keep the extra specs to their administrators.
+	if err != nil && !errors.Is(err, provider.ErrPermissionDenied) {
+		return nil, err
+	}
+	return &provider.MachineType{
+		Name: f.Name, CPUs: f.VCPUs, MemoryMiB: f.RAM, DiskGB: f.Disk,
+		Architecture: architectureOf(specs), Accelerators: acceleratorsOf(specs),
+	}, nil
+}
+
+func architectureOf(specs map[string]string) string {
+	switch arch := specs["capabilities:cpu_info:arch"]; {
+	case arch == "x86_64" || specs["trait:HW_ARCH_X86_64"] == "required":
+		return "amd64"
+	case arch == "aarch64" || specs["trait:HW_ARCH_AARCH64"] == "required":
+		return "arm64"
+	}
+	return ""
+}
+
+// acceleratorsOf reads the virtual GPUs, and the PCI devices, whose aliases the operator chooses.
+func acceleratorsOf(specs map[string]string) []provider.Accelerator {
+	var found []provider.Accelerator
+	requests := append(strings.Split(specs["pci_passthrough:alias"], ","), "vgpu:"+cmp.Or(specs["resources:VGPU"], "0"))
+	for _, request := range requests {
+		alias, number, _ := strings.Cut(request, ":")
+		if count, err := strconv.Atoi(strings.TrimSpace(number)); err == nil && count > 0 {
+			found = append(found, provider.Accelerator{Type: strings.TrimSpace(alias), Count: count})
+		}
+	}
+	return found
 }

@@ -1,0 +1,248 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/muster/muster/internal/driverkit"
+	"github.com/muster/muster/provider"
+)
+
+// Next implements [provider.InstanceDriver].
+func (d *instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
+	switch {
+	case goal.Delete && goal.Current == nil:
+		return d.releaseParts(ctx, goal)
+	case goal.Delete:
+		return d.delete(ctx, goal.Current)
+	case goal.Spec != nil && goal.Current == nil:
+		return d.create(ctx, goal)
+	case goal.Spec != nil:
+		return d.update(ctx, goal)
+	case goal.Current == nil:
+		return provider.Step{}, provider.ErrNotFound
+	case goal.Power != "":
+		return d.power(ctx, goal.Current, goal.Power)
+	case goal.Labels != nil:
+		return d.label(ctx, goal.Current, goal.Labels)
+	}
+	return d.reconcileParts(ctx, goal.Current)
+}
+
+// inMotion is what to wait for while a server is between states, or "".
+func inMotion(in *provider.Instance) string {
+	switch in.Status.State {
+	case provider.StatePending:
+		return fmt.Sprintf("server %q to start", in.Spec.Name)
+	case provider.StateStopping:
+		return fmt.Sprintf("server %q to stop", in.Spec.Name)
+	case provider.StateDeleting:
+		return fmt.Sprintf("server %q to go", in.Spec.Name)
+	}
+	return ""
+}
+
+// delete releases the floating IP first, while the server still shows which one is its own. The ports
+// follow the server, since nothing would put them back if it stayed.
+func (d *instanceDriver) delete(ctx context.Context, in *provider.Instance) (provider.Step, error) {
+	step := provider.Step{Waiting: fmt.Sprintf("server %q to go", in.Spec.Name), Accepted: in.Status.State == provider.StateDeleting}
+	ports, err := d.deleteOwnPorts(ctx, in)
+	if err != nil || step.Accepted {
+		step.Writes = driverkit.InOrder(ports)
+		return step, err
+	}
+	releases, err := d.releaseFloatingIPs(ctx, in)
+	deletion := driverkit.Write(fmt.Sprintf("delete server %q", in.Spec.Name), func(ctx context.Context) error {
+		return d.nova.remove(ctx, route("servers", in.Status.ID))
+	})
+	deletion.Commits = true
+	for i := range ports {
+		ports[i].Commits = true
+	}
+	step.Writes = driverkit.InOrder(releases, []provider.Write{deletion}, ports)
+	return step, err
+}
+
+func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
+	if state := in.Status.State; state == want || inMotion(in) != "" {
+		// Nova refuses to start or stop a server that is so already, or is on its way.
+		return provider.Step{Waiting: inMotion(in), Accepted: state == want || (state == provider.StateStopping && want == provider.StateStopped)}, nil
+	}
+	verb := "stop"
+	action := "os-stop"
+	if want == provider.StateRunning {
+		s, err := d.reread(ctx, in)
+		if err != nil {
+			return provider.Step{}, err
+		}
+		verb, action = "start", wakeAction(s.Status)
+		if action == "" {
+			return provider.Step{Waiting: fmt.Sprintf("server %q to start", in.Spec.Name)}, nil
+		}
+	}
+	return provider.Step{
+		Waiting: fmt.Sprintf("server %q to %s", in.Spec.Name, verb),
+		Writes: driverkit.Together(driverkit.Write(fmt.Sprintf("%s server %q", verb, in.Spec.Name), func(ctx context.Context) error {
+			return d.nova.write(ctx, http.MethodPost, route("servers", in.Status.ID, "action"), object{action: nil})
+		})),
+	}, nil
+}
+
+// update brings an existing server to a spec. Its labels, security groups and public IP change in place.
+func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
+	in := goal.Current
+	t := goal.Spec.Template
+	ext, err := checkInstanceSpec(goal.Spec)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	s, err := d.reread(ctx, in)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	c := comparison{driver: d, server: s}
+	c.notes, c.hasNotes = parseNotes(s.Metadata)
+	if err := c.fixedFields(ctx, goal.Spec, ext); err != nil {
+		return provider.Step{}, err
+	}
+	if len(c.changes) > 0 {
+		return provider.Step{Changes: c.changes, Replaces: true}, nil
+	}
+
+	want := c.notes
+	if !c.hasNotes {
+		// What cannot be read back is taken on trust, once.
+		want = notes{
+			Image: t.Image, Networks: networksOf(t), Primary: c.primary, Policy: policyOf(t),
+			DiskGB: t.DiskGB, DiskType: t.DiskType,
+		}
+	}
+	if want.ImageID == "" {
+		want.UserData = cmp.Or(want.UserData, userDataDigest(t.UserData))
+	}
+	want.Labels = slices.Sorted(maps.Keys(t.Labels))
+	want.PublicIP = want.PublicIP || t.PublicIP
+	want.FloatingNetwork = cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
+	if want.PublicIP && !c.notes.PublicIP {
+		c.differs(string(provider.FieldPublicIP), "", "true")
+		if err := d.resolver.checkFloatingIP(ctx, provider.FieldPublicIP, want.FloatingNetwork); err != nil {
+			return provider.Step{}, err
+		}
+	}
+	writes, err := c.securityGroups(ctx, ext.SecurityGroups, &want)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	metadata, err := metadataFor(t.Labels, want)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	for _, key := range c.notes.Labels {
+		_, wanted := t.Labels[key]
+		if value, present := s.Metadata[key]; present && !wanted {
+			c.differs(string(provider.FieldLabels)+"."+key, cmp.Or(value, `""`), "")
+			writes = append(writes, driverkit.Write(fmt.Sprintf("remove label %q from server %q", key, s.Name), func(ctx context.Context) error {
+				return d.nova.remove(ctx, route("servers", s.ID, "metadata", key))
+			}))
+		}
+	}
+	missing := driverkit.Missing(s.Metadata, metadata)
+	for _, key := range slices.Sorted(maps.Keys(driverkit.Missing(s.Metadata, t.Labels))) {
+		c.differs(string(provider.FieldLabels)+"."+key, s.Metadata[key], cmp.Or(t.Labels[key], `""`))
+	}
+	// The notes go after the removals, since they say which labels may be removed. The mark goes last.
+	stages := driverkit.InOrder(writes, d.setMetadata(in, missing), d.adopt(s, goal.Marks))
+	switch {
+	case c.undecided || (len(stages) > 0 && inMotion(in) != ""):
+		// Nova refuses metadata and tags meanwhile.
+		return provider.Step{Changes: c.changes, Waiting: cmp.Or(inMotion(in), fmt.Sprintf("the ports of server %q", s.Name))}, nil
+	case len(stages) > 0:
+		return provider.Step{Changes: c.changes, Writes: stages}, nil
+	}
+	return d.reconcileParts(ctx, in)
+}
+
+func (d *instanceDriver) setMetadata(in *provider.Instance, items map[string]string) []provider.Write {
+	if len(items) == 0 {
+		return nil
+	}
+	return []provider.Write{driverkit.Write(fmt.Sprintf("label server %q", in.Spec.Name), func(ctx context.Context) error {
+		return d.nova.write(ctx, http.MethodPost, route("servers", in.Status.ID, "metadata"), object{"metadata": items})
+	})}
+}
+
+func (d *instanceDriver) adopt(s *server, marks provider.Marks) []provider.Write {
+	if s.Tags.marks().Owner != "" {
+		return nil
+	}
+	return []provider.Write{driverkit.Write(fmt.Sprintf("adopt server %q", s.Name), func(ctx context.Context) error {
+		return d.nova.write(ctx, http.MethodPut, route("servers", s.ID, "tags"), object{"tags": s.Tags.marked(marks)})
+	})}
+}
+
+// securityGroups names the writes that give the server's ports those groups, and notes them in want.
+func (c *comparison) securityGroups(ctx context.Context, refs []string, want *notes) ([]provider.Write, error) {
+	if len(refs) == 0 {
+		return nil, nil
+	}
+	if !sameSet(refs, c.notes.SecurityGroups) {
+		want.SecurityGroups = refs
+		c.differs(fieldSecurityGroups, strings.Join(c.notes.SecurityGroups, ","), strings.Join(refs, ","))
+	}
+	var shown []string
+	for _, group := range c.server.SecurityGroups {
+		shown = append(shown, group.Name)
+	}
+	if sameSet(shown, refs) {
+		return nil, nil
+	}
+	ids, _, err := c.driver.resolver.securityGroups(ctx, refs)
+	if err != nil {
+		return nil, err
+	}
+	ports, err := c.driver.portsOf(ctx, c.server.ID)
+	var writes []provider.Write
+	for _, p := range ports {
+		if !sameSet(p.SecurityGroups, ids) && (p.Secured == nil || *p.Secured) {
+			writes = append(writes, driverkit.Write("set the security groups of port "+p.ID, func(ctx context.Context) error {
+				return c.driver.neutron.write(ctx, http.MethodPut, route("ports", p.ID), object{"port": object{"security_groups": ids}})
+			}))
+		}
+	}
+	return writes, err
+}
+
+// label adds metadata to anyone's server, and tags of the form key=value to its ports.
+func (d *instanceDriver) label(ctx context.Context, in *provider.Instance, labels map[string]string) (provider.Step, error) {
+	for key, value := range labels {
+		if utf8.RuneCountInString(key+"="+value) > maxText {
+			return provider.Step{}, provider.Invalid("labels", "key and value of %q are together longer than the %d characters of a port's tag", key, maxText)
+		}
+	}
+	if waiting := inMotion(in); waiting != "" {
+		return provider.Step{Waiting: waiting}, nil
+	}
+	ports, err := d.portsOf(ctx, in.Status.ID)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	writes := d.setMetadata(in, driverkit.Missing(in.Status.Labels, labels))
+	for _, p := range ports {
+		wanted := p.Tags
+		for key, value := range labels {
+			wanted = append(wanted.with(key+"="), key+"="+value)
+		}
+		if !sameSet(wanted, p.Tags) {
+			writes = append(writes, driverkit.Write("label port "+p.ID, func(ctx context.Context) error {
+				return d.neutron.write(ctx, http.MethodPut, route("ports", p.ID, "tags"), object{"tags": wanted})
+			}))
+		}
+	}
+	return provider.Step{Writes: driverkit.InOrder(writes)}, nil
+}

@@ -1,0 +1,139 @@
+package openstack
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/muster/muster/provider"
+)
+
+// describe returns the load balancer in portable form.
+func (b *balancer) describe(g *graph) *provider.LoadBalancer {
+	t := b.Tags
+	lb := &provider.LoadBalancer{
+		Marks: t.marks(),
+		Spec: provider.LoadBalancerSpec{
+			Name: b.Name, Description: b.Description, Network: t.value(tagNetwork), Subnet: t.value(tagSubnet),
+			Internal: b.internal(g), Address: t.value(tagAddress), Backends: b.backends(g),
+		},
+		Status: provider.LoadBalancerStatus{ID: b.ID, State: provider.StateRunning},
+	}
+	spec := &lb.Spec
+	status := &lb.Status
+	if lb.Owner == "" {
+		spec.Network = b.NetworkID
+		spec.Subnet = b.SubnetID
+	}
+	if b.VIP.Is6() {
+		spec.IPFamily = provider.IPv6
+	}
+	if ext := b.extension(); ext != (LoadBalancerExtension{}) {
+		spec.Extensions = provider.Extend(ext)
+	}
+	switch {
+	case spec.Internal || b.VIP.Is6():
+		status.Address = b.VIP
+	case g.floating != nil:
+		status.Address = g.floating.Address
+		if !g.floating.heldBy(b.holder()) {
+			spec.Address = status.Address.String()
+		}
+	}
+	for i := range g.listeners {
+		describeListener(lb, &g.listeners[i], g.pool(g.listeners[i].PoolID))
+	}
+
+	switch stuck := g.find(func(s provisioning) bool { return s == errored }); {
+	case b.Status == pendingDelete:
+		status.State = provider.StateDeleting
+	case b.Status == errored:
+		status.State, status.Error = provider.StateFailed, inError("load balancer", &b.part)
+	case b.Status == active && stuck != nil:
+		status.State, status.Error = provider.StateFailed, inError(string(stuck.kind), stuck.part)
+	case b.Status != active || !status.Address.IsValid() || g.find(provisioning.pending) != nil:
+		status.State = provider.StatePending
+	}
+	return lb
+}
+
+func (b *balancer) holder() holder { return holder{b.Tags.value(tagOwner), heldByLoadBalancer, b.Name} }
+
+func (b *balancer) internal(g *graph) bool {
+	if b.Tags.value(tagOwner) == "" {
+		return g.floating == nil && b.VIP.Is4()
+	}
+	return b.Tags.value(tagInternal) != ""
+}
+
+func (b *balancer) extension() LoadBalancerExtension {
+	return LoadBalancerExtension{
+		Provider: b.Tags.value(tagProvider), Flavor: cmp.Or(b.Tags.value(tagFlavor), b.FlavorID),
+		FloatingNetwork: b.Tags.value(tagFloatingNetwork), MemberSubnet: b.Tags.value(tagMemberSubnet),
+	}
+}
+
+// backends returns nil if all members were put there by other means, so that passing it back leaves them alone.
+func (b *balancer) backends(g *graph) *provider.Backends {
+	backends := &provider.Backends{NodeGroups: b.Tags.values(tagGroup), Instances: b.Tags.values(tagInstance)}
+	populated := false
+	for _, p := range g.pools {
+		for _, m := range p.members {
+			populated = true
+			if m.Status != pendingDelete {
+				backends.Instances = append(backends.Instances, m.Tags.values(tagInstance)...)
+			}
+		}
+	}
+	slices.Sort(backends.Instances)
+	backends.Instances = slices.Compact(backends.Instances)
+	if populated && len(backends.NodeGroups)+len(backends.Instances) == 0 {
+		return nil
+	}
+	return backends
+}
+
+func describeListener(lb *provider.LoadBalancer, l *listener, p *pool) {
+	spec := provider.Listener{Protocol: l.transport(), Port: l.Port, BackendPort: l.Port}
+	status := provider.ListenerStatus{Protocol: spec.Protocol, Port: l.Port, ID: l.ID, PoolID: l.PoolID}
+	if len(lb.Spec.Listeners) == 0 && len(l.AllowedCIDRs) > 0 {
+		lb.Spec.SourceRanges = slices.Sorted(slices.Values(l.AllowedCIDRs))
+	}
+	if p != nil {
+		ports := p.ports(l.Port)
+		spec.BackendPort = ports.backend
+		lb.Spec.SessionAffinity = cmp.Or(lb.Spec.SessionAffinity, p.affinity())
+		if m := p.monitor; m != nil {
+			spec.HealthCheck = &provider.HealthCheck{
+				Protocol: m.protocol(), Port: cmp.Or(ports.check, ports.backend), Threshold: m.Rise,
+				Interval: provider.Duration(time.Duration(m.Delay) * time.Second),
+				Timeout:  provider.Duration(time.Duration(min(m.Timeout, m.Delay)) * time.Second),
+			}
+			if m.usesHTTP() {
+				spec.HealthCheck.Path = m.Path
+			}
+		}
+		for _, m := range p.members {
+			status.Backends = append(status.Backends, provider.BackendStatus{ID: m.ID, Name: m.Name, Address: m.Address, Port: m.Port})
+		}
+	}
+	lb.Spec.Listeners = append(lb.Spec.Listeners, spec)
+	lb.Status.Listeners = append(lb.Status.Listeners, status)
+}
+
+// protocol is the nearest portable one. An adopted pool may have a PING or TLS-HELLO monitor.
+func (m *monitor) protocol() provider.Protocol {
+	switch {
+	case m.usesHTTP():
+		return provider.Protocol(m.Type)
+	case m.Type == "UDP-CONNECT":
+		return provider.UDP
+	}
+	return provider.TCP
+}
+
+func (m *monitor) usesHTTP() bool { return m.Type == "HTTP" || m.Type == "HTTPS" }
+
+func inError(kind string, p *part) *provider.Error {
+	return provider.Errorf(provider.ErrFailed, "%s %s is in ERROR, and Octavia tells only its operators why", kind, p.ID)
+}

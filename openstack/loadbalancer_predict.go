@@ -1,0 +1,341 @@
+// This file exists to save requests. Octavia takes one edit at a time for each load
+// balancer, and reading all the parts (the graph) costs a request for each kind of part and
+// another for each pool. Reading it after every edit would make the requests that build a
+// load balancer grow with the square of its listeners.
+//
+// So a view predicts the graph from the replies to its own edits, and names the next edit
+// from that. A prediction can be wrong, since an edit may end in ERROR and others may write
+// too. Two rules make it safe:
+//
+//   - Nothing is deleted, no address is attached and no call ends on a prediction. It must
+//     first be confirmed by the status tree, which takes one request, or be read afresh.
+//   - It is dropped when another call in this process edits the same load balancer.
+//
+// A call that changes only the members starts from the status tree, for the same reason.
+
+package openstack
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/muster/muster/provider"
+)
+
+// prediction is what a view knows of its graph beyond the parts themselves.
+type prediction struct {
+	source graphSource
+	// predicted is the graph as the view's own edit will leave it. It is nil if there
+	// was no edit, or if only a read can tell.
+	predicted *graph
+	// moreEdits is true if other edits are expected to follow that one.
+	moreEdits bool
+	// editsSeen is how many of this process's edits the graph accounts for, or predicted
+	// if that is set. If the driver has counted more, another call has made both stale.
+	editsSeen uint64
+	// lastBackends are the goal's backends as they were last resolved.
+	lastBackends *resolvedBackends
+}
+
+type resolvedBackends struct {
+	named    provider.Backends
+	backends []backend
+}
+
+// graphSource is where a view's graph comes from.
+type graphSource int
+
+const (
+	// fromCloud is a graph that was read after the load balancer.
+	fromCloud graphSource = iota
+	// fromReplies is one that was read earlier and has had the replies to the call's own edits laid over it.
+	fromReplies
+	// fromBeforeLock is one that is only good for showing while the load balancer is locked.
+	fromBeforeLock
+	// notRead is an empty one, for a view whose backends the load balancer's tags tell.
+	notRead
+)
+
+func (d *loadBalancerDriver) countEdits(id string, more uint64) uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if more > 0 {
+		if d.edits == nil {
+			d.edits = map[string]uint64{}
+		}
+		d.edits[id] += more
+	}
+	return d.edits[id]
+}
+
+// Refresh implements [provider.Refresher]. It costs one request while the load balancer is locked,
+// and between the edits that build it.
+func (v *balancerView) Refresh(ctx context.Context) (provider.LoadBalancerView, error) {
+	if next, err := v.awaitLastEdit(ctx); next != nil || err != nil {
+		return next, err
+	}
+	next, err := v.find(ctx, v.request, v.callHistory)
+	if err != nil {
+		return nil, err
+	}
+	b := next.balancer
+	if b == nil && v.balancer != nil {
+		v.mu.Lock()
+		delete(v.edits, v.balancer.ID)
+		v.mu.Unlock()
+	}
+	if b == nil || v.balancer == nil || b.ID != v.balancer.ID || v.editsSeen != v.countEdits(b.ID, 0) {
+		return next, next.load(ctx)
+	}
+	next.editsSeen = v.editsSeen
+	next.lastBackends = v.lastBackends
+	switch {
+	case b.Status.pending() && v.predicted != nil:
+		next.predicted = v.predicted
+		next.moreEdits = v.moreEdits
+		next.show(v.predicted, fromBeforeLock)
+	case b.Status.pending():
+		next.show(v.graph, fromBeforeLock)
+	case b.Status == active && v.predicted != nil && v.moreEdits:
+		next.show(v.predicted, fromReplies)
+	default:
+		err = next.load(ctx)
+	}
+	return next, err
+}
+
+// awaitLastEdit polls the status tree rather than the load balancer, so that the poll which sees the last
+// edit end also confirms the graph. It returns nil if there is no such edit, or the tree holds a surprise.
+func (v *balancerView) awaitLastEdit(ctx context.Context) (*balancerView, error) {
+	if v.predicted == nil || v.moreEdits || v.editsSeen != v.countEdits(v.balancer.ID, 0) {
+		return nil, nil
+	}
+	t, err := v.readTree(ctx, v.balancer.ID)
+	if err != nil {
+		return nil, err
+	}
+	next := *v
+	next.balancer = new(*v.balancer)
+	next.balancer.Status = t.Status
+	if t.Status == pendingUpdate {
+		next.show(v.predicted, fromBeforeLock)
+		return &next, nil
+	}
+	g := v.predicted.confirmedBy(t)
+	if g == nil {
+		return nil, nil
+	}
+	next.predicted = nil
+	next.show(g, fromCloud)
+	return &next, nil
+}
+
+// expectsMoreEdits reports that edits which cannot be named yet are likely to follow this one.
+func expectsMoreEdits(e edit, goal provider.LoadBalancerGoal) bool {
+	checked := goal.Spec != nil && slices.ContainsFunc(goal.Spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
+	backed := goal.Backends != nil && len(goal.Backends.NodeGroups)+len(goal.Backends.Instances) > 0
+	return e.kind == kindListener || (e.kind == kindPool && checked) || backed
+}
+
+// apply sends an edit. It returns the graph as that will be afterwards, or nil if it takes a read to tell.
+func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
+	target := "lbaas/" + string(e.kind) + "s"
+	if e.kind == kindMember {
+		target = route("lbaas/pools", e.parent, "members")
+	}
+	g := v.graph.clone()
+	body := object{string(e.kind): e.body}
+	switch {
+	case e.method == http.MethodDelete:
+		return nil, v.octavia.remove(ctx, route(target, e.id))
+	case e.id != "":
+		v.touched[e.id] = true
+		if e.kind != kindBalancer {
+			g = nil
+		}
+		return g, v.octavia.write(ctx, e.method, route(target, e.id), body)
+	case e.kind == kindMember && e.method == http.MethodPut:
+		return g, v.sendMembers(ctx, target, e, g)
+	case e.kind == kindListener:
+		l, err := call[listener](ctx, v.octavia, e.method, target, body, string(e.kind))
+		l.Status = active
+		v.touched[l.ID] = true
+		g.listeners = append(g.listeners, l)
+		slices.SortFunc(g.listeners, compareListeners)
+		return g, err
+	case e.kind == kindPool:
+		p, err := call[pool](ctx, v.octavia, e.method, target, body, string(e.kind))
+		p.Status = active
+		p.Listeners = []identified{{e.parent}}
+		v.touched[p.ID] = true
+		g.pools = append(g.pools, p)
+		g.listeners[slices.IndexFunc(g.listeners, func(l listener) bool { return l.ID == e.parent })].PoolID = p.ID
+		return g, err
+	case e.kind == kindMonitor:
+		m, err := call[monitor](ctx, v.octavia, e.method, target, body, string(e.kind))
+		m.Status = active
+		v.touched[m.ID] = true
+		p := g.pool(e.parent)
+		p.monitor = &m
+		p.MonitorID = m.ID
+		return g, err
+	}
+	return nil, v.octavia.write(ctx, e.method, target, body)
+}
+
+// confirm takes a graph that was made from replies as the cloud's, if the status tree agrees. Otherwise it reads the whole.
+func (v *balancerView) confirm(ctx context.Context, presumed *graph) error {
+	t, err := v.readTree(ctx, v.balancer.ID)
+	if err != nil {
+		return err
+	}
+	if g := presumed.confirmedBy(t); g != nil {
+		v.show(g, fromCloud)
+		return nil
+	}
+	return v.readGraphNow(ctx)
+}
+
+// compareTree reports, for one request, that every pool holds the goal's backends and no others.
+// If not, it gives the view a graph.
+func (v *balancerView) compareTree(ctx context.Context, goal provider.LoadBalancerGoal) (same bool, err error) {
+	if goal.Backends == nil || len(v.balancer.Pools) == 0 {
+		return true, nil
+	}
+	backends, err := v.backendsOf(ctx, goal)
+	if err != nil {
+		return false, err
+	}
+	t, err := v.readTree(ctx, v.balancer.ID)
+	if err != nil {
+		return false, err
+	}
+	pools := t.pools()
+	if len(pools) == 0 {
+		return false, v.readGraphNow(ctx)
+	}
+	if holdExactly(pools, backends) {
+		return true, nil
+	}
+	g, err := v.sketch(ctx, v.balancer, pools)
+	if err != nil {
+		return false, err
+	}
+	if g == nil {
+		return false, v.readGraphNow(ctx)
+	}
+	v.graph = g
+	v.source = fromCloud
+	return false, nil
+}
+
+// tree is Octavia's status tree: the ID, name and status of every part that a listener leads to, and
+// the addresses of the members. It takes one request however many pools there are, but has no settings.
+type tree struct {
+	part
+	Listeners []struct {
+		part
+		Pools []treePool `json:"pools"`
+	} `json:"listeners"`
+}
+
+type treePool struct {
+	part
+	Monitor part     `json:"health_monitor"`
+	Members []member `json:"members"`
+}
+
+// readTree returns an empty tree if the load balancer has gone, or policy hides its tree.
+func (s *session) readTree(ctx context.Context, id string) (*tree, error) {
+	statuses, err := call[struct {
+		Root tree `json:"loadbalancer"`
+	}](ctx, s.octavia, http.MethodGet, route("lbaas/loadbalancers", id, "status"), nil, "statuses")
+	if errors.Is(err, provider.ErrNotFound) || errors.Is(err, provider.ErrPermissionDenied) {
+		err = nil
+	}
+	return &statuses.Root, err
+}
+
+// pools returns them by listener ID, or nil unless every part is ACTIVE and each listener has one pool.
+func (t *tree) pools() map[string]*treePool {
+	if t.Status != active {
+		return nil
+	}
+	pools := map[string]*treePool{}
+	for _, l := range t.Listeners {
+		if l.Status != active || len(l.Pools) != 1 {
+			return nil
+		}
+		p := &l.Pools[0]
+		if p.Status != active || (p.Monitor.ID != "" && p.Monitor.Status != active) ||
+			slices.ContainsFunc(p.Members, func(m member) bool { return m.Status != active }) {
+			return nil
+		}
+		slices.SortFunc(p.Members, compareMembers)
+		pools[l.ID] = p
+	}
+	return pools
+}
+
+// confirmedBy returns the graph with its members' IDs if the tree shows the same parts, and otherwise nil.
+func (g *graph) confirmedBy(t *tree) *graph {
+	pools := t.pools()
+	if pools == nil || len(pools) != len(g.listeners) {
+		return nil
+	}
+	confirmed := g.clone()
+	for _, l := range g.listeners {
+		shown := pools[l.ID]
+		p := confirmed.pool(l.PoolID)
+		if shown == nil || p == nil || shown.ID != p.ID || shown.Monitor.ID != p.MonitorID ||
+			!slices.EqualFunc(shown.Members, p.members, func(a, b member) bool { return compareMembers(a, b) == 0 }) {
+			return nil
+		}
+		p.members = slices.Clone(p.members)
+		for i := range p.members {
+			p.members[i].ID = shown.Members[i].ID
+		}
+	}
+	return confirmed
+}
+
+// holdExactly reports that every pool has those backends and no others.
+func holdExactly(pools map[string]*treePool, backends []backend) bool {
+	w := partsGoal{managed: true, backends: backends}
+	for _, p := range pools {
+		if !slices.EqualFunc(p.Members, w.membersFor(nil, &pool{members: p.Members}, ports{}, ports{}), func(have, want member) bool {
+			return have.Address == want.Address && have.Name == want.Name
+		}) {
+			return false
+		}
+	}
+	return true
+}
+
+// sketch returns a graph that is good for changing the members, for one more request. It takes
+// their settings to be the usual ones, which the batch call makes true.
+func (s *session) sketch(ctx context.Context, b *balancer, shown map[string]*treePool) (*graph, error) {
+	pools, err := s.listPools(ctx, b.identified)
+	if err != nil {
+		return nil, err
+	}
+	g := &graph{pools: pools}
+	for id, t := range shown {
+		p := g.pool(t.ID)
+		if p == nil || p.Tags.value(tagBackendPort) == "" {
+			return nil, nil
+		}
+		p.members = slices.Clone(t.Members)
+		for i := range p.members {
+			p.members[i].Weight, p.members[i].Enabled, p.members[i].CheckPort = 1, true, p.ports(0).check
+		}
+		l := listener{PoolID: p.ID}
+		l.ID = id
+		l.Name = p.Name
+		g.listeners = append(g.listeners, l)
+	}
+	slices.SortFunc(g.listeners, compareListeners)
+	return g, nil
+}
