@@ -58,9 +58,10 @@ func (c Config) credentials() (*credentials.Credentials, error) {
 	default:
 		return nil, provider.Invalid("Config.Interface", "%q is not public, internal or admin", c.Interface)
 	}
+	hasLogin := c.Auth != nil || c.Client != nil
 	creds := &credentials.Credentials{Interface: gophercloud.AvailabilityPublic}
 	switch {
-	case (c.Cloud != "" && (c.Auth != nil || c.Client != nil)) || (c.Auth != nil && c.Client != nil):
+	case c.Cloud != "" && hasLogin, c.Auth != nil && c.Client != nil:
 		return nil, provider.Invalid("Config", "set only one of Cloud, Auth and Client")
 	case c.Auth != nil:
 		creds.Auth = *c.Auth

@@ -121,22 +121,28 @@ func classifyReply(status int, header http.Header, body []byte) *provider.Error 
 			}
 		}
 	}
+	e.Code = codeOfStatus(status, native)
+	return e
+}
+
+// codeOfStatus is the code of a reply that no rule matches. native is true if its body is in a service's own format.
+func codeOfStatus(status int, native bool) provider.Code {
 	switch {
 	case status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge:
-		e.Code = provider.ErrInvalid
+		return provider.ErrInvalid
 	case status == http.StatusForbidden:
-		e.Code = provider.ErrPermissionDenied
+		return provider.ErrPermissionDenied
 	case status == http.StatusNotFound && native:
-		e.Code = provider.ErrNotFound
+		return provider.ErrNotFound
 	case status == http.StatusConflict, status == http.StatusPreconditionFailed:
-		e.Code = provider.ErrConflict
+		return provider.ErrConflict
 	case status == http.StatusNotAcceptable, status == http.StatusNotImplemented:
-		e.Code = provider.ErrUnsupported
+		return provider.ErrUnsupported
 	case status == http.StatusNotFound, status == http.StatusRequestTimeout, status >= http.StatusInternalServerError:
 		// A 404 that is not in a service's format is a proxy's.
-		e.Code = provider.ErrUnavailable
+		return provider.ErrUnavailable
 	}
-	return e
+	return provider.ErrFailed
 }
 
 // parseFault reads an error in the format of any of the services, and reports whether it is in one.

@@ -4,19 +4,21 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
-// comparison finds how a server differs from a spec. It resolves a name only if that is spelt
-// otherwise than in the server's notes.
+// comparison finds how a server differs from a spec. To save requests, it resolves a
+// name only if the spec and the server's notes spell it differently.
 type comparison struct {
 	driver *instanceDriver
 	server *server
 	notes  notes
-	// hasNotes says that the server has notes. One that has not was made by someone else.
+	// hasNotes is false for a server that someone else created.
 	hasNotes bool
 
 	changes []provider.FieldChange
@@ -38,26 +40,62 @@ func (c *comparison) text(field, have, want string) {
 
 // fixedFields compares what only a new server can change.
 func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpec, ext InstanceExtension) error {
+	t := spec.Template
+	if err := c.flavor(ctx, t.MachineType); err != nil {
+		return err
+	}
+	if err := c.image(ctx, t.Image); err != nil {
+		return err
+	}
+	c.bootSettings(spec, ext)
+
+	// Only the notes hold these, so they cannot be compared on a server that has none.
+	if c.hasNotes {
+		c.text(string(provider.FieldDiskType), c.notes.DiskType, t.DiskType)
+		if err := c.serverGroup(ctx, policyOf(t)); err != nil {
+			return err
+		}
+		if err := c.floatingNetwork(ctx, ext.FloatingNetwork); err != nil {
+			return err
+		}
+	}
+	return c.interfaces(ctx, t)
+}
+
+func (c *comparison) flavor(ctx context.Context, want string) error {
+	have := c.server.Flavor.Name
+	sameID := want == c.notes.FlavorID && have == c.notes.Flavor
+	if want == have || sameID {
+		return nil
+	}
+	flavor, err := c.driver.resolver.flavor(ctx, want)
+	if err != nil {
+		return err
+	}
+	c.text("template.machineType", have, flavor.Name)
+	return nil
+}
+
+func (c *comparison) image(ctx context.Context, want string) error {
+	haveID := cmp.Or(string(c.server.Image), c.notes.ImageID)
+	if want == "" || want == c.notes.Image || want == haveID {
+		return nil
+	}
+	image, err := c.driver.resolver.image(ctx, want)
+	if err != nil {
+		return err
+	}
+	if have := cmp.Or(c.notes.Image, haveID); have != "" && image.ID != haveID {
+		c.differs(string(provider.FieldImage), have, want)
+	}
+	return nil
+}
+
+// bootSettings compares the fixed fields that have no name to resolve.
+func (c *comparison) bootSettings(spec *provider.InstanceSpec, ext InstanceExtension) {
 	s := c.server
 	n := c.notes
 	t := spec.Template
-	r := c.driver.resolver
-	if t.MachineType != s.Flavor.Name && (t.MachineType != n.FlavorID || s.Flavor.Name != n.Flavor) {
-		flavor, err := r.flavor(ctx, t.MachineType)
-		if err != nil {
-			return err
-		}
-		c.text("template.machineType", s.Flavor.Name, flavor.Name)
-	}
-	if have := cmp.Or(string(s.Image), n.ImageID); t.Image != "" && t.Image != n.Image && t.Image != have {
-		image, err := r.image(ctx, t.Image)
-		if err != nil {
-			return err
-		}
-		if image.ID != have && cmp.Or(n.Image, have) != "" {
-			c.differs(string(provider.FieldImage), cmp.Or(n.Image, have), t.Image)
-		}
-	}
 	if s.Zone != "" { // It has none until it is scheduled.
 		c.text(string(provider.FieldZone), s.Zone, spec.Zone)
 	}
@@ -65,39 +103,89 @@ func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpe
 	if ext.ConfigDrive && !s.hasConfigDrive() && s.state() != provider.StatePending {
 		c.differs(fieldConfigDrive, "", "true")
 	}
-	if t.DiskGB != 0 && t.DiskGB != n.DiskGB && (c.hasNotes || s.Image != "") {
+
+	// A server that shows an image has no boot volume.
+	diskKnown := c.hasNotes || s.Image != ""
+	if diskKnown && t.DiskGB != 0 && t.DiskGB != n.DiskGB {
 		c.differs(string(provider.FieldDiskGB), strings.TrimPrefix(fmt.Sprint(n.DiskGB), "0"), fmt.Sprint(t.DiskGB))
 	}
+
 	// Only notes made at creation have the image's ID, and know that there was no user data.
-	if sum := userDataDigest(t.UserData); sum != "" && sum != n.UserData && (n.UserData != "" || n.ImageID != "") {
+	userDataKnown := n.UserData != "" || n.ImageID != ""
+	if sum := userDataDigest(t.UserData); userDataKnown && sum != "" && sum != n.UserData {
 		c.differs(string(provider.FieldUserData), fmt.Sprint(provider.UserData(n.UserData)), fmt.Sprint(t.UserData))
 	}
-	if !c.hasNotes {
-		return c.interfaces(ctx, t)
-	}
-	c.text(string(provider.FieldDiskType), n.DiskType, t.DiskType)
-	if want := policyOf(t); want != "" && want != n.Policy {
-		group, err := r.serverGroup(ctx, want)
-		if err != nil {
-			return err
-		}
-		if old, _ := r.serverGroup(ctx, cmp.Or(n.Policy, want)); n.Policy == "" || old.ID != group.ID {
-			c.differs("template.placement.policy", n.Policy, want)
-		}
-	}
-	if n.PublicIP && ext.FloatingNetwork != "" && ext.FloatingNetwork != n.FloatingNetwork {
-		network, err := r.floatingNetwork(ctx, ext.FloatingNetwork)
-		if err != nil {
-			return err
-		}
-		if old, err := r.floatingNetwork(ctx, n.FloatingNetwork); err == nil && old.ID != network.ID {
-			c.differs(fieldFloatingNetwork, n.FloatingNetwork, ext.FloatingNetwork)
-		}
-	}
-	return c.interfaces(ctx, t)
 }
 
-// interfaces compares the networks, by the server's ports where the notes do not settle it.
+func (c *comparison) serverGroup(ctx context.Context, want string) error {
+	have := c.notes.Policy
+	if want == "" || want == have {
+		return nil
+	}
+	group, err := c.driver.resolver.serverGroup(ctx, want)
+	if err != nil {
+		return err
+	}
+	// If the old name no longer resolves, its ID is empty and so differs.
+	old, _ := c.driver.resolver.serverGroup(ctx, cmp.Or(have, want))
+	if have == "" || old.ID != group.ID {
+		c.differs("template.placement.policy", have, want)
+	}
+	return nil
+}
+
+func (c *comparison) floatingNetwork(ctx context.Context, want string) error {
+	have := c.notes.FloatingNetwork
+	if !c.notes.PublicIP || want == "" || want == have {
+		return nil
+	}
+	network, err := c.driver.resolver.floatingNetwork(ctx, want)
+	if err != nil {
+		return err
+	}
+	if old, err := c.driver.resolver.floatingNetwork(ctx, have); err == nil && old.ID != network.ID {
+		c.differs(fieldFloatingNetwork, have, want)
+	}
+	return nil
+}
+
+// labels compares the labels, and returns the keys to remove: those that an earlier spec set and this one lacks.
+func (c *comparison) labels(want map[string]string) (unwanted []string) {
+	const prefix = string(provider.FieldLabels) + "."
+	have := c.server.Metadata
+	for _, key := range c.notes.Labels {
+		_, wanted := want[key]
+		if value, present := have[key]; present && !wanted {
+			c.differs(prefix+key, cmp.Or(value, `""`), "")
+			unwanted = append(unwanted, key)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(driverkit.Missing(have, want))) {
+		c.differs(prefix+key, have[key], cmp.Or(want[key], `""`))
+	}
+	return unwanted
+}
+
+// wantedNotes returns the notes that the server should have after an update in place.
+func (c *comparison) wantedNotes(t provider.Template, ext InstanceExtension) notes {
+	want := c.notes
+	if !c.hasNotes {
+		// On adoption, the spec is believed about whatever Nova cannot show.
+		want = notes{
+			Image: t.Image, Networks: networksOf(t), Primary: c.primary, Policy: policyOf(t),
+			DiskGB: t.DiskGB, DiskType: t.DiskType,
+		}
+	}
+	if want.ImageID == "" {
+		want.UserData = cmp.Or(want.UserData, userDataDigest(t.UserData))
+	}
+	want.Labels = slices.Sorted(maps.Keys(t.Labels))
+	want.PublicIP = want.PublicIP || t.PublicIP
+	want.FloatingNetwork = cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
+	return want
+}
+
+// interfaces compares the networks. It reads the server's ports only where the spec and the notes disagree.
 func (c *comparison) interfaces(ctx context.Context, t provider.Template) error {
 	wanted := networksOf(t)
 	had := c.notes.Networks
@@ -124,15 +212,25 @@ func (c *comparison) interfaces(ctx context.Context, t provider.Template) error 
 		if i == 0 {
 			c.primary = a.network.Name
 		}
-		onNetwork := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return p.NetworkID != a.network.ID })
-		switch {
-		case len(ports) < len(wanted) && c.server.Status == "BUILD":
+		if len(ports) < len(wanted) && c.server.Status == "BUILD" {
 			c.undecided = true
-		case len(onNetwork) == 0 || (i == 0 && cmp.Or(c.notes.Primary, a.network.Name) != a.network.Name):
-			c.differs(interfaceField(i)+"network", have.Network, cmp.Or(want.Network, a.network.Name))
-		case a.subnet.ID != "" && !slices.ContainsFunc(onNetwork, func(p port) bool { return p.on(a.subnet.ID) }):
-			c.differs(interfaceField(i)+"subnet", have.Subnet, want.Subnet)
+			continue
 		}
+		c.attachment(i, have, want, a, ports)
 	}
 	return nil
+}
+
+// attachment compares interface i with the server's ports. resolved is what want names.
+func (c *comparison) attachment(i int, have, want provider.NetworkAttachment, resolved attachment, ports []port) {
+	network := resolved.network
+	onNetwork := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return p.NetworkID != network.ID })
+	onSubnet := slices.ContainsFunc(onNetwork, func(p port) bool { return p.on(resolved.subnet.ID) })
+	otherPrimary := i == 0 && cmp.Or(c.notes.Primary, network.Name) != network.Name
+	switch {
+	case len(onNetwork) == 0 || otherPrimary:
+		c.differs(interfaceField(i)+"network", have.Network, cmp.Or(want.Network, network.Name))
+	case resolved.subnet.ID != "" && !onSubnet:
+		c.differs(interfaceField(i)+"subnet", have.Subnet, want.Subnet)
+	}
 }

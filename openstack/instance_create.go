@@ -59,6 +59,7 @@ func interfaceField(i int) string {
 	return fmt.Sprintf("%s[%d].", provider.FieldAdditionalNetworks, i-1)
 }
 
+// resolveSpec checks a spec, and looks up everything that it names.
 func (r *resolver) resolveSpec(ctx context.Context, spec *provider.InstanceSpec) (b resolvedSpec, err error) {
 	t := spec.Template
 	b.InstanceSpec = spec
@@ -81,19 +82,34 @@ func (r *resolver) resolveSpec(ctx context.Context, spec *provider.InstanceSpec)
 		}
 		b.interfaces = append(b.interfaces, a)
 	}
-	if b.securityGroupIDs, _, err = r.securityGroups(ctx, b.SecurityGroups); err == nil && spec.Zone != "" {
-		err = r.checkZone(ctx, spec.Zone)
+	if b.securityGroupIDs, _, err = r.securityGroups(ctx, b.SecurityGroups); err != nil {
+		return b, err
 	}
-	if err == nil && b.KeyPair != "" {
-		err = r.checkKeyPair(ctx, b.KeyPair)
-	}
-	if err == nil && policyOf(t) != "" {
-		b.serverGroup, err = r.serverGroup(ctx, policyOf(t))
-	}
-	if err == nil && t.PublicIP {
-		err = r.checkFloatingIP(ctx, provider.FieldPublicIP, b.FloatingNetwork)
-	}
+	err = r.resolveOptions(ctx, &b)
 	return b, err
+}
+
+// resolveOptions checks the zone, key pair, server group and public IP, where the spec has them.
+func (r *resolver) resolveOptions(ctx context.Context, b *resolvedSpec) (err error) {
+	if b.Zone != "" {
+		if err := r.checkZone(ctx, b.Zone); err != nil {
+			return err
+		}
+	}
+	if b.KeyPair != "" {
+		if err := r.checkKeyPair(ctx, b.KeyPair); err != nil {
+			return err
+		}
+	}
+	if policy := policyOf(b.Template); policy != "" {
+		if b.serverGroup, err = r.serverGroup(ctx, policy); err != nil {
+			return err
+		}
+	}
+	if b.Template.PublicIP {
+		return r.checkFloatingIP(ctx, provider.FieldPublicIP, b.FloatingNetwork)
+	}
+	return nil
 }
 
 // needsPort reports that Nova cannot make this interface: it takes a network, but no subnet.
@@ -106,7 +122,7 @@ func (b *resolvedSpec) request(goal provider.InstanceGoal, metadata map[string]s
 	t := b.Template
 	networks := make([]object, len(b.interfaces))
 	for i, a := range b.interfaces {
-		networks[i] = (object{"uuid": a.network.ID})
+		networks[i] = object{"uuid": a.network.ID}
 		if ports[i] != "" {
 			networks[i] = object{"port": ports[i]}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -151,7 +152,8 @@ func (s *server) describe(n notes) provider.Instance {
 	}
 	t := &in.Spec.Template
 	if len(n.Networks) > 0 {
-		t.Network, t.Subnet = n.Networks[0].Network, n.Networks[0].Subnet
+		t.Network = n.Networks[0].Network
+		t.Subnet = n.Networks[0].Subnet
 	}
 	if len(n.Networks) > 1 {
 		t.AdditionalNetworks = n.Networks[1:]
@@ -169,10 +171,11 @@ func (s *server) describe(n notes) provider.Instance {
 			t.Labels = put(t.Labels, key, value)
 		}
 	}
-	if s.KeyName != "" || s.hasConfigDrive() || n.SecurityGroups != nil || n.FloatingNetwork != "" {
-		in.Spec.Extensions = provider.Extend(InstanceExtension{
-			KeyPair: s.KeyName, SecurityGroups: n.SecurityGroups, FloatingNetwork: n.FloatingNetwork, ConfigDrive: s.hasConfigDrive(),
-		})
+	ext := InstanceExtension{
+		KeyPair: s.KeyName, SecurityGroups: n.SecurityGroups, FloatingNetwork: n.FloatingNetwork, ConfigDrive: s.hasConfigDrive(),
+	}
+	if !reflect.ValueOf(ext).IsZero() {
+		in.Spec.Extensions = provider.Extend(ext)
 	}
 	if in.Status.State == provider.StateFailed {
 		in.Status.Error = classifyFault(cmp.Or(s.Fault, &fault{}).Message)

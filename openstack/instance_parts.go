@@ -51,9 +51,12 @@ func (d *instanceDriver) preparePorts(ctx context.Context, h holder, b *resolved
 			return nil, nil, err
 		}
 		name := portName(b.Name, i)
-		if left := slices.IndexFunc(held, func(p port) bool {
-			return p.Name == name && p.DeviceID == "" && p.on(a.subnet.ID) && (b.securityGroupIDs == nil || sameSet(p.SecurityGroups, b.securityGroupIDs))
-		}); left >= 0 {
+		reusable := func(p port) bool {
+			free := p.Name == name && p.DeviceID == ""
+			sameGroups := b.securityGroupIDs == nil || sameSet(p.SecurityGroups, b.securityGroupIDs)
+			return free && sameGroups && p.on(a.subnet.ID)
+		}
+		if left := slices.IndexFunc(held, reusable); left >= 0 {
 			ids[i] = held[left].ID
 			continue
 		}
@@ -94,7 +97,8 @@ func (d *instanceDriver) heldFloatingIPs(ctx context.Context, h holder) (*floati
 
 func isExternal(a provider.Address) bool { return a.Type == provider.AddressExternal }
 
-// reconcileParts waits for a server to settle, and then sees to its parts.
+// reconcileParts waits until a server is no longer between states. It then deletes the
+// server's duplicate ports, and attaches the floating IP that its spec asks for.
 func (d *instanceDriver) reconcileParts(ctx context.Context, in *provider.Instance) (provider.Step, error) {
 	step := provider.Step{Accepted: true, Waiting: inMotion(in)}
 	if step.Waiting != "" || in.Status.State == provider.StateFailed {
@@ -106,7 +110,7 @@ func (d *instanceDriver) reconcileParts(ctx context.Context, in *provider.Instan
 		if err != nil {
 			return step, err
 		}
-		// The twin of a port whose creation landed late.
+		// A create that timed out may succeed after its retry, which leaves a second, unattached port.
 		step.Writes = driverkit.InOrder(d.deletePorts(held, func(p port) bool { return p.DeviceID == "" && p.madeFor(in.Spec.Name) }))
 		if len(step.Writes) > 0 {
 			return step, nil
@@ -166,8 +170,9 @@ func primaryIPv4(addresses []provider.Address, ports []port) (portID string, fix
 	return "", netip.Addr{}
 }
 
-// deleteOwnPorts names the writes that delete a lone server's ports. They do not wait for it to go, since its
-// provider ID then leads to them no longer. A group's record leads to its members' ports.
+// deleteOwnPorts names the writes that delete the ports of a server that is in no group. They do
+// not wait for the server to go, because its provider ID could then no longer be used to find them.
+// A group's ports can always be found from its record, so they are left to releaseParts.
 func (d *instanceDriver) deleteOwnPorts(ctx context.Context, in *provider.Instance) ([]provider.Write, error) {
 	h := holderOf(in.Owner, in.Spec.Name, in.Status.Membership)
 	if h.kind == heldByGroup || !d.hasOwnPorts(h) {
@@ -188,11 +193,12 @@ func (d *instanceDriver) hasOwnPorts(h holder) bool {
 	return d.ownPorts[h]
 }
 
-// hasServer reports whether a lone instance has a server, other than the one with that ID.
+// hasServer reports whether an instance that is in no group has a server, other than the one with that ID.
 func (d *instanceDriver) hasServer(ctx context.Context, h holder, otherThan string) (bool, error) {
 	servers, err := d.serversNamed(ctx, h.name)
 	return slices.ContainsFunc(servers, func(s server) bool {
-		return s.ID != otherThan && !s.gone() && s.Tags.value(tagOwner) == h.owner && s.Tags.value(tagGroup) == ""
+		standalone := s.Tags.value(tagOwner) == h.owner && s.Tags.value(tagGroup) == ""
+		return standalone && s.ID != otherThan && !s.gone()
 	}), err
 }
 

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -37,15 +35,7 @@ func (d *instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (
 
 // inMotion is what to wait for while a server is between states, or "".
 func inMotion(in *provider.Instance) string {
-	switch in.Status.State {
-	case provider.StatePending:
-		return fmt.Sprintf("server %q to start", in.Spec.Name)
-	case provider.StateStopping:
-		return fmt.Sprintf("server %q to stop", in.Spec.Name)
-	case provider.StateDeleting:
-		return fmt.Sprintf("server %q to go", in.Spec.Name)
-	}
-	return ""
+	return driverkit.Settle(in, "", fmt.Sprintf("server %q", in.Spec.Name)).Waiting
 }
 
 // delete releases the floating IP first, while the server still shows which one is its own. The ports
@@ -69,11 +59,16 @@ func (d *instanceDriver) delete(ctx context.Context, in *provider.Instance) (pro
 	return step, err
 }
 
+// power names the write that starts or stops a server.
 func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
+	// Nova refuses to start or stop a server that is so already, or is on its way.
 	if state := in.Status.State; state == want || inMotion(in) != "" {
-		// Nova refuses to start or stop a server that is so already, or is on its way.
-		return provider.Step{Waiting: inMotion(in), Accepted: state == want || (state == provider.StateStopping && want == provider.StateStopped)}, nil
+		// Unlike [driverkit.Settle], this does not take a pending server to be starting:
+		// one that is being resized or rebuilt goes back to SHUTOFF if it was stopped.
+		stopping := state == provider.StateStopping && want == provider.StateStopped
+		return provider.Step{Waiting: inMotion(in), Accepted: state == want || stopping}, nil
 	}
+
 	verb := "stop"
 	action := "os-stop"
 	if want == provider.StateRunning {
@@ -81,7 +76,8 @@ func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want 
 		if err != nil {
 			return provider.Step{}, err
 		}
-		verb, action = "start", wakeAction(s.Status)
+		verb = "start"
+		action = wakeAction(s.Status)
 		if action == "" {
 			return provider.Step{Waiting: fmt.Sprintf("server %q to start", in.Spec.Name)}, nil
 		}
@@ -115,20 +111,7 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 		return provider.Step{Changes: c.changes, Replaces: true}, nil
 	}
 
-	want := c.notes
-	if !c.hasNotes {
-		// What cannot be read back is taken on trust, once.
-		want = notes{
-			Image: t.Image, Networks: networksOf(t), Primary: c.primary, Policy: policyOf(t),
-			DiskGB: t.DiskGB, DiskType: t.DiskType,
-		}
-	}
-	if want.ImageID == "" {
-		want.UserData = cmp.Or(want.UserData, userDataDigest(t.UserData))
-	}
-	want.Labels = slices.Sorted(maps.Keys(t.Labels))
-	want.PublicIP = want.PublicIP || t.PublicIP
-	want.FloatingNetwork = cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
+	want := c.wantedNotes(t, ext)
 	if want.PublicIP && !c.notes.PublicIP {
 		c.differs(string(provider.FieldPublicIP), "", "true")
 		if err := d.resolver.checkFloatingIP(ctx, provider.FieldPublicIP, want.FloatingNetwork); err != nil {
@@ -143,19 +126,13 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	for _, key := range c.notes.Labels {
-		_, wanted := t.Labels[key]
-		if value, present := s.Metadata[key]; present && !wanted {
-			c.differs(string(provider.FieldLabels)+"."+key, cmp.Or(value, `""`), "")
-			writes = append(writes, driverkit.Write(fmt.Sprintf("remove label %q from server %q", key, s.Name), func(ctx context.Context) error {
-				return d.nova.remove(ctx, route("servers", s.ID, "metadata", key))
-			}))
-		}
+	for _, key := range c.labels(t.Labels) {
+		writes = append(writes, driverkit.Write(fmt.Sprintf("remove label %q from server %q", key, s.Name), func(ctx context.Context) error {
+			return d.nova.remove(ctx, route("servers", s.ID, "metadata", key))
+		}))
 	}
 	missing := driverkit.Missing(s.Metadata, metadata)
-	for _, key := range slices.Sorted(maps.Keys(driverkit.Missing(s.Metadata, t.Labels))) {
-		c.differs(string(provider.FieldLabels)+"."+key, s.Metadata[key], cmp.Or(t.Labels[key], `""`))
-	}
+
 	// The notes go after the removals, since they say which labels may be removed. The mark goes last.
 	stages := driverkit.InOrder(writes, d.setMetadata(in, missing), d.adopt(s, goal.Marks))
 	switch {

@@ -78,7 +78,7 @@ func (d *loadBalancerDriver) Read(ctx context.Context, req provider.ReadRequest)
 	return v, v.load(ctx)
 }
 
-// balancerView is one look at a load balancer.
+// balancerView is a load balancer and its parts, as one pass of a call sees them.
 type balancerView struct {
 	*loadBalancerDriver
 	*callHistory
@@ -96,9 +96,10 @@ type balancerView struct {
 
 // callHistory is what the earlier passes of a call did.
 type callHistory struct {
-	// touched holds the IDs of what they created or tried to mend. Their failure is this call's.
+	// touched holds the IDs of what they created or tried to repair. If one of those is
+	// in ERROR, the call fails rather than trying again.
 	touched map[string]bool
-	// replaced is the load balancer that they deleted to make way, with its members.
+	// replaced is the load balancer that they deleted in order to replace it, and inherited are its members.
 	replaced  *provider.LoadBalancer
 	inherited []member
 }
@@ -114,15 +115,17 @@ func (d *loadBalancerDriver) find(ctx context.Context, req provider.ReadRequest,
 	ownedBy := func(owner string) []balancer {
 		return slices.DeleteFunc(slices.Clone(found), func(b balancer) bool { return b.Tags.value(tagOwner) != owner })
 	}
-	switch ours, nobodys := ownedBy(req.Owner), ownedBy(""); {
+	ours := ownedBy(req.Owner)
+	unowned := ownedBy("")
+	switch {
 	case len(ours) > 0:
 		v.balancer = &ours[0]
 		v.twins = ours[1:]
 	case !req.IncludeUnowned || len(found) == 0:
-	case len(nobodys) > 1:
-		return nil, provider.Errorf(provider.ErrConflict, "%d load balancers with no owner have that name", len(nobodys))
-	case len(nobodys) == 1:
-		v.balancer = &nobodys[0]
+	case len(unowned) > 1:
+		return nil, provider.Errorf(provider.ErrConflict, "%d load balancers with no owner have that name", len(unowned))
+	case len(unowned) == 1:
+		v.balancer = &unowned[0]
 	default:
 		v.balancer = &found[0]
 	}
@@ -152,7 +155,9 @@ func (v *balancerView) readGraphNow(ctx context.Context) error {
 }
 
 func (v *balancerView) show(g *graph, from graphSource) {
-	v.graph, v.source, v.observed = g, from, v.balancer.describe(g)
+	v.graph = g
+	v.source = from
+	v.observed = v.balancer.describe(g)
 }
 
 // Observed implements [provider.View].

@@ -11,7 +11,8 @@ import (
 
 // needsFloatingIP reports whether the spec asks for one. An IPv6 address is reached as it is.
 func needsFloatingIP(spec *provider.LoadBalancerSpec, b *balancer) bool {
-	return !spec.Internal && spec.IPFamily != provider.IPv6 && (b == nil || b.VIP.Is4())
+	ipv4 := spec.IPFamily != provider.IPv6 && (b == nil || b.VIP.Is4())
+	return ipv4 && !spec.Internal
 }
 
 // borrow finds the floating IP that a spec names, which must be free or on the load balancer's port.
@@ -109,6 +110,12 @@ func (v *balancerView) planAddress(ctx context.Context, spec *provider.LoadBalan
 	case attached != nil:
 		return nil, nil
 	}
+	return v.attachAddress(ctx, spec)
+}
+
+// attachAddress names the write that attaches a floating IP, or first those that release the ones it cannot use.
+func (v *balancerView) attachAddress(ctx context.Context, spec *provider.LoadBalancerSpec) ([]provider.Write, error) {
+	b := v.balancer
 	// An earlier load balancer of this name may have left one, or someone may have detached it.
 	held, err := v.floatingIPsHeldBy(ctx, v.holder)
 	if err != nil {

@@ -42,7 +42,7 @@ func removal(kind partKind, id, what string) edit {
 }
 
 // planListeners returns the edits that can be named now toward the spec's listeners, pools and monitors.
-// A part that does not exist yet hides the edits of those under it.
+// A pool's edits need its listener's ID, and a monitor's its pool's, so they come in a later pass.
 func planListeners(b *balancer, g *graph, spec *provider.LoadBalancerSpec) (edits []edit) {
 	cidrs := spec.SourceRanges
 	if b.Provider == ovn {
@@ -100,7 +100,7 @@ func portsOf(l provider.Listener) ports {
 	return ports{l.BackendPort, l.HealthCheck.Port}
 }
 
-// newPool is made under its listener, which takes only one, so a repeat makes no twin.
+// newPool returns the edit that creates a listener's pool. A listener takes only one, so a retry cannot make a second.
 func newPool(b *balancer, l *listener, want provider.Listener, affinity provider.SessionAffinity) edit {
 	body := object{
 		"listener_id": l.ID, "name": l.Name, "protocol": l.Protocol, "lb_algorithm": "ROUND_ROBIN",
@@ -137,18 +137,12 @@ func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
 
 func seconds(d provider.Duration) int { return int(time.Duration(d) / time.Second) }
 
-func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) []edit {
-	m := p.monitor
-	what := "the health monitor for " + name
-	switch {
-	case m == nil && want == nil:
-		return nil
-	case m != nil && (want == nil || want.Protocol != m.protocol()):
-		return []edit{removal(kindMonitor, m.ID, what)}
-	}
-	have := cmp.Or(m, &monitor{Delay: defaultInterval, Timeout: defaultTimeout, Rise: defaultThreshold, Fall: defaultThreshold})
-	next := *have
-	next.Delay, next.Timeout = cmp.Or(seconds(want.Interval), have.Delay), cmp.Or(seconds(want.Timeout), have.Timeout)
+// monitorTiming returns have with the timing that want sets. If want sets only one of the
+// interval and the timeout, the other gives way so that a probe can end before the next begins.
+func monitorTiming(have monitor, want *provider.HealthCheck) monitor {
+	next := have
+	next.Delay = cmp.Or(seconds(want.Interval), have.Delay)
+	next.Timeout = cmp.Or(seconds(want.Timeout), have.Timeout)
 	switch {
 	case want.Interval == 0 && next.Timeout > next.Delay && want.Timeout != 0:
 		next.Delay = next.Timeout + 1
@@ -159,20 +153,44 @@ func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) 
 		next.Rise = want.Threshold
 		next.Fall = want.Threshold
 	}
+	return next
+}
+
+func sameTiming(a, b monitor) bool {
+	sameThresholds := a.Rise == b.Rise && a.Fall == b.Fall
+	return sameThresholds && a.Delay == b.Delay && a.Timeout == b.Timeout
+}
+
+// planMonitor returns the edit, if any, that gives a pool the wanted health check.
+// A monitor's type cannot change, so one of another type is deleted first.
+func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) []edit {
+	m := p.monitor
+	what := "the health monitor for " + name
+	switch {
+	case m == nil && want == nil:
+		return nil
+	case m != nil && (want == nil || want.Protocol != m.protocol()):
+		return []edit{removal(kindMonitor, m.ID, what)}
+	}
+	have := cmp.Or(m, &monitor{Delay: defaultInterval, Timeout: defaultTimeout, Rise: defaultThreshold, Fall: defaultThreshold})
+	next := monitorTiming(*have, want)
 	body := object{
 		"delay": next.Delay, "timeout": next.Timeout, "max_retries": next.Rise, "max_retries_down": next.Fall, "admin_state_up": true,
 		"tags": have.Tags.with(tagOwner, b.Tags.value(tagOwner)).with(tagLoadBalancer, b.ID),
 	}
 	body.setText("url_path", want.Path)
 	if m == nil {
-		body["pool_id"], body["name"], body["type"] = p.ID, p.Name, want.Protocol
+		body["pool_id"] = p.ID
+		body["name"] = p.Name
+		body["type"] = want.Protocol
 		if want.Protocol == provider.UDP {
 			body["type"] = "UDP-CONNECT"
 		}
 		return []edit{{summary: "create " + what, method: http.MethodPost, kind: kindMonitor, parent: p.ID, body: body}}
 	}
-	if next.Delay == m.Delay && next.Timeout == m.Timeout && next.Rise == m.Rise && next.Fall == m.Fall &&
-		cmp.Or(want.Path, m.Path) == m.Path && m.Enabled && m.Tags.value(tagLoadBalancer) == b.ID {
+
+	sameProbe := sameTiming(next, *m) && cmp.Or(want.Path, m.Path) == m.Path
+	if sameProbe && m.Enabled && m.Tags.value(tagLoadBalancer) == b.ID {
 		return nil
 	}
 	return []edit{{summary: "update " + what, method: http.MethodPut, kind: kindMonitor, id: m.ID, parent: p.ID, body: body}}
@@ -244,7 +262,10 @@ func expectedSpec(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpe
 	}
 	for _, l := range want.Listeners {
 		for _, old := range have.Listeners {
-			if h, o := l.HealthCheck, old.HealthCheck; h != nil && o != nil && old.Protocol == l.Protocol && old.Port == l.Port {
+			h := l.HealthCheck
+			o := old.HealthCheck
+			sameListener := old.Protocol == l.Protocol && old.Port == l.Port
+			if sameListener && h != nil && o != nil {
 				h.Interval = cmp.Or(h.Interval, o.Interval)
 				h.Timeout = cmp.Or(h.Timeout, o.Timeout)
 				h.Threshold = cmp.Or(h.Threshold, o.Threshold)

@@ -68,7 +68,7 @@ func planMembers(g *graph, w *partsGoal) (edits []edit) {
 				method:  http.MethodPut, kind: kindMember, parent: p.ID, members: members,
 			})
 		}
-		// After the members: until then the old ports tell which of them to move.
+		// The tags change after the members, since the old ports in them identify the members to move.
 		if tagged := to.tag(p.Tags); wanted >= 0 && !sameSet(tagged, p.Tags) {
 			edits = append(edits, edit{summary: "record the backend ports for " + name, method: http.MethodPut, kind: kindPool, id: p.ID, body: object{"tags": tagged}})
 		}
@@ -83,12 +83,18 @@ func planMembers(g *graph, w *partsGoal) (edits []edit) {
 
 // sameMember compares a member with what it should be. One in ERROR is sent again, which makes Octavia try again.
 func sameMember(have, want member) bool {
-	return have.Address == want.Address && have.Port == want.Port && have.CheckPort == want.CheckPort && have.Name == want.Name &&
-		have.Weight == want.Weight && have.Backup == want.Backup && have.Enabled == want.Enabled && sameSet(have.Tags, want.Tags) &&
-		have.Status != errored
+	sameTarget := have.Address == want.Address && have.Port == want.Port && have.CheckPort == want.CheckPort
+	sameTraffic := have.Weight == want.Weight && have.Backup == want.Backup && have.Enabled == want.Enabled
+	sameIdentity := have.Name == want.Name && sameSet(have.Tags, want.Tags)
+	if have.Status == errored {
+		return false
+	}
+	return sameTarget && sameTraffic && sameIdentity
 }
 
-// membersFor returns what a pool should hold, in order and once each, as its ports go from had to to.
+// membersFor returns the members that a pool should hold, sorted and without duplicates. had and to
+// are its old and new ports. If the goal leaves the members alone, they only move to the new ports,
+// and an empty pool gets those of the other pools and of the load balancer that was replaced.
 func (w *partsGoal) membersFor(g *graph, p *pool, had, to ports) (members []member) {
 	switch {
 	case w.managed:
@@ -107,7 +113,9 @@ func (w *partsGoal) membersFor(g *graph, p *pool, had, to ports) (members []memb
 			members = append(members, other.members...)
 		}
 		for i := range members {
-			members[i].Port, members[i].CheckPort, members[i].Status = to.backend, to.check, ""
+			members[i].Port = to.backend
+			members[i].CheckPort = to.check
+			members[i].Status = ""
 		}
 	}
 	slices.SortStableFunc(members, compareMembers)
@@ -225,7 +233,9 @@ func firstOfBatch(batch edit, have []member) edit {
 			e.method = http.MethodPost
 			return e
 		case !sameMember(have[i], want):
-			e.summary, e.method, e.id = "update "+what+" of pool "+batch.parent, http.MethodPut, have[i].ID
+			e.summary = "update " + what + " of pool " + batch.parent
+			e.method = http.MethodPut
+			e.id = have[i].ID
 			for _, fixed := range []string{"address", "protocol_port", "subnet_id"} {
 				delete(e.body, fixed)
 			}
@@ -260,12 +270,10 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 	}
 	backends := make([]backend, len(targets))
 	for i, t := range targets {
-		var usable []netip.Addr
-		for _, a := range t.Addresses {
-			if !isExternal(a) && ((memberSubnet == "" && a.IP.Is6() == b.VIP.Is6()) || preferred.CIDR.Contains(a.IP)) {
-				usable = append(usable, a.IP)
-			}
-		}
+		usable := internalAddresses(t, func(ip netip.Addr) bool {
+			sameFamily := ip.Is6() == b.VIP.Is6()
+			return (memberSubnet == "" && sameFamily) || preferred.CIDR.Contains(ip)
+		})
 		if len(usable) > 1 && preferred.ID == "" {
 			if preferred, err = r.subnet(ctx, string(provider.FieldLoadBalancerSubnet), b.SubnetID); err != nil {
 				return nil, err
@@ -276,12 +284,26 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 		case len(usable) > 0:
 			backends[i].address = usable[max(slices.IndexFunc(usable, preferred.CIDR.Contains), 0)]
 		case len(t.Addresses) > 0 && !t.KeepOnly:
-			where := "of the load balancer's IP family"
-			if memberSubnet != "" {
-				where = fmt.Sprintf("in the subnet %q", memberSubnet)
-			}
-			return nil, provider.Invalid("backends", "instance %q has no address %s", t.Name, where)
+			return nil, noUsableAddress(t, memberSubnet)
 		}
 	}
 	return backends, nil
+}
+
+// internalAddresses returns those of the target's internal addresses that pass keep.
+func internalAddresses(t provider.Target, keep func(netip.Addr) bool) (found []netip.Addr) {
+	for _, a := range t.Addresses {
+		if !isExternal(a) && keep(a.IP) {
+			found = append(found, a.IP)
+		}
+	}
+	return found
+}
+
+func noUsableAddress(t provider.Target, memberSubnet string) error {
+	where := "of the load balancer's IP family"
+	if memberSubnet != "" {
+		where = fmt.Sprintf("in the subnet %q", memberSubnet)
+	}
+	return provider.Invalid("backends", "instance %q has no address %s", t.Name, where)
 }

@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 			Name: b.Name, Description: b.Description, Network: t.value(tagNetwork), Subnet: t.value(tagSubnet),
 			Internal: b.internal(g), Address: t.value(tagAddress), Backends: b.backends(g),
 		},
-		Status: provider.LoadBalancerStatus{ID: b.ID, State: provider.StateRunning},
+		Status: provider.LoadBalancerStatus{ID: b.ID},
 	}
 	spec := &lb.Spec
 	status := &lb.Status
@@ -44,17 +45,24 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 		describeListener(lb, &g.listeners[i], g.pool(g.listeners[i].PoolID))
 	}
 
-	switch stuck := g.find(func(s provisioning) bool { return s == errored }); {
-	case b.Status == pendingDelete:
-		status.State = provider.StateDeleting
-	case b.Status == errored:
-		status.State, status.Error = provider.StateFailed, inError("load balancer", &b.part)
-	case b.Status == active && stuck != nil:
-		status.State, status.Error = provider.StateFailed, inError(string(stuck.kind), stuck.part)
-	case b.Status != active || !status.Address.IsValid() || g.find(provisioning.pending) != nil:
-		status.State = provider.StatePending
-	}
+	status.State, status.Error = b.state(g, status.Address)
 	return lb
+}
+
+// state sums up the load balancer and its parts. address is the one that clients use, if it has one yet.
+func (b *balancer) state(g *graph, address netip.Addr) (provider.State, *provider.Error) {
+	failed := g.find(func(s provisioning) bool { return s == errored })
+	switch {
+	case b.Status == pendingDelete:
+		return provider.StateDeleting, nil
+	case b.Status == errored:
+		return provider.StateFailed, inError("load balancer", &b.part)
+	case b.Status == active && failed != nil:
+		return provider.StateFailed, inError(string(failed.kind), failed.part)
+	case b.Status != active || !address.IsValid() || g.find(provisioning.pending) != nil:
+		return provider.StatePending, nil
+	}
+	return provider.StateRunning, nil
 }
 
 func (b *balancer) holder() holder { return holder{b.Tags.value(tagOwner), heldByLoadBalancer, b.Name} }

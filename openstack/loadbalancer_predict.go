@@ -7,8 +7,9 @@
 // from that. A prediction can be wrong, since an edit may end in ERROR and others may write
 // too. Two rules make it safe:
 //
-//   - Nothing is deleted, no address is attached and no call ends on a prediction. It must
-//     first be confirmed by the status tree, which takes one request, or be read afresh.
+//   - No listener, pool or monitor is deleted, no address is attached and no call ends on a
+//     prediction. The status tree, which takes one request, must first confirm it, or else
+//     the graph is read afresh.
 //   - It is dropped when another call in this process edits the same load balancer.
 //
 // A call that changes only the members starts from the status tree, for the same reason.
@@ -39,9 +40,14 @@ type prediction struct {
 	lastBackends *resolvedBackends
 }
 
+// resolvedBackends are the backends that a goal named, with their addresses.
 type resolvedBackends struct {
 	named    provider.Backends
 	backends []backend
+}
+
+func (r *resolvedBackends) isFor(named *provider.Backends) bool {
+	return r != nil && slices.Equal(r.named.NodeGroups, named.NodeGroups) && slices.Equal(r.named.Instances, named.Instances)
 }
 
 // graphSource is where a view's graph comes from.
@@ -50,14 +56,20 @@ type graphSource int
 const (
 	// fromCloud is a graph that was read after the load balancer.
 	fromCloud graphSource = iota
-	// fromReplies is one that was read earlier and has had the replies to the call's own edits laid over it.
+	// fromReplies is an earlier graph, updated with the replies to the call's own edits.
 	fromReplies
-	// fromBeforeLock is one that is only good for showing while the load balancer is locked.
+	// fromBeforeLock is the last graph known before Octavia locked the load balancer. It serves to report progress.
 	fromBeforeLock
-	// notRead is an empty one, for a view whose backends the load balancer's tags tell.
+	// notRead is an empty graph. The call is about backends only, and the load balancer's tags name them all.
 	notRead
 )
 
+// editedByOthers reports whether another call in this process has edited the load balancer since the graph was made.
+func (v *balancerView) editedByOthers() bool {
+	return v.editsSeen != v.countEdits(v.balancer.ID, 0)
+}
+
+// countEdits adds to the number of edits that this process has sent to a load balancer, and returns the total.
 func (d *loadBalancerDriver) countEdits(id string, more uint64) uint64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -86,30 +98,36 @@ func (v *balancerView) Refresh(ctx context.Context) (provider.LoadBalancerView, 
 		delete(v.edits, v.balancer.ID)
 		v.mu.Unlock()
 	}
-	if b == nil || v.balancer == nil || b.ID != v.balancer.ID || v.editsSeen != v.countEdits(b.ID, 0) {
+	same := b != nil && v.balancer != nil && b.ID == v.balancer.ID
+	if !same || v.editedByOthers() {
 		return next, next.load(ctx)
 	}
-	next.editsSeen = v.editsSeen
-	next.lastBackends = v.lastBackends
-	switch {
-	case b.Status.pending() && v.predicted != nil:
-		next.predicted = v.predicted
-		next.moreEdits = v.moreEdits
-		next.show(v.predicted, fromBeforeLock)
-	case b.Status.pending():
-		next.show(v.graph, fromBeforeLock)
-	case b.Status == active && v.predicted != nil && v.moreEdits:
-		next.show(v.predicted, fromReplies)
+	return next, next.continueFrom(ctx, v)
+}
+
+// continueFrom gives the view a graph, reusing that of the previous view where it can.
+func (v *balancerView) continueFrom(ctx context.Context, previous *balancerView) error {
+	v.editsSeen = previous.editsSeen
+	v.lastBackends = previous.lastBackends
+	switch status := v.balancer.Status; {
+	case status.pending() && previous.predicted != nil:
+		v.predicted = previous.predicted
+		v.moreEdits = previous.moreEdits
+		v.show(previous.predicted, fromBeforeLock)
+	case status.pending():
+		v.show(previous.graph, fromBeforeLock)
+	case status == active && previous.predicted != nil && previous.moreEdits:
+		v.show(previous.predicted, fromReplies)
 	default:
-		err = next.load(ctx)
+		return v.load(ctx)
 	}
-	return next, err
+	return nil
 }
 
 // awaitLastEdit polls the status tree rather than the load balancer, so that the poll which sees the last
 // edit end also confirms the graph. It returns nil if there is no such edit, or the tree holds a surprise.
 func (v *balancerView) awaitLastEdit(ctx context.Context) (*balancerView, error) {
-	if v.predicted == nil || v.moreEdits || v.editsSeen != v.countEdits(v.balancer.ID, 0) {
+	if v.predicted == nil || v.moreEdits || v.editedByOthers() {
 		return nil, nil
 	}
 	t, err := v.readTree(ctx, v.balancer.ID)
@@ -136,7 +154,8 @@ func (v *balancerView) awaitLastEdit(ctx context.Context) (*balancerView, error)
 func expectsMoreEdits(e edit, goal provider.LoadBalancerGoal) bool {
 	checked := goal.Spec != nil && slices.ContainsFunc(goal.Spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
 	backed := goal.Backends != nil && len(goal.Backends.NodeGroups)+len(goal.Backends.Instances) > 0
-	return e.kind == kindListener || (e.kind == kindPool && checked) || backed
+	needsMonitor := e.kind == kindPool && checked
+	return e.kind == kindListener || needsMonitor || backed
 }
 
 // apply sends an edit. It returns the graph as that will be afterwards, or nil if it takes a read to tell.
@@ -247,6 +266,18 @@ type treePool struct {
 	Members []member `json:"members"`
 }
 
+func (p *treePool) allActive() bool {
+	monitorActive := p.Monitor.ID == "" || p.Monitor.Status == active
+	membersActive := !slices.ContainsFunc(p.Members, func(m member) bool { return m.Status != active })
+	return p.Status == active && monitorActive && membersActive
+}
+
+// matches reports whether the tree shows the same pool, with the same monitor and members.
+func (p *treePool) matches(other *pool) bool {
+	sameMembers := slices.EqualFunc(p.Members, other.members, func(a, b member) bool { return compareMembers(a, b) == 0 })
+	return p.ID == other.ID && p.Monitor.ID == other.MonitorID && sameMembers
+}
+
 // readTree returns an empty tree if the load balancer has gone, or policy hides its tree.
 func (s *session) readTree(ctx context.Context, id string) (*tree, error) {
 	statuses, err := call[struct {
@@ -269,8 +300,7 @@ func (t *tree) pools() map[string]*treePool {
 			return nil
 		}
 		p := &l.Pools[0]
-		if p.Status != active || (p.Monitor.ID != "" && p.Monitor.Status != active) ||
-			slices.ContainsFunc(p.Members, func(m member) bool { return m.Status != active }) {
+		if !p.allActive() {
 			return nil
 		}
 		slices.SortFunc(p.Members, compareMembers)
@@ -289,8 +319,7 @@ func (g *graph) confirmedBy(t *tree) *graph {
 	for _, l := range g.listeners {
 		shown := pools[l.ID]
 		p := confirmed.pool(l.PoolID)
-		if shown == nil || p == nil || shown.ID != p.ID || shown.Monitor.ID != p.MonitorID ||
-			!slices.EqualFunc(shown.Members, p.members, func(a, b member) bool { return compareMembers(a, b) == 0 }) {
+		if shown == nil || p == nil || !shown.matches(p) {
 			return nil
 		}
 		p.members = slices.Clone(p.members)
@@ -314,8 +343,9 @@ func holdExactly(pools map[string]*treePool, backends []backend) bool {
 	return true
 }
 
-// sketch returns a graph that is good for changing the members, for one more request. It takes
-// their settings to be the usual ones, which the batch call makes true.
+// sketch builds a graph from the status tree and one list of the pools. It is good only for changing
+// the members: the tree lacks their settings, so it assumes the defaults, which the batch call then
+// sets. It returns nil if a pool's tags do not hold its ports.
 func (s *session) sketch(ctx context.Context, b *balancer, shown map[string]*treePool) (*graph, error) {
 	pools, err := s.listPools(ctx, b.identified)
 	if err != nil {
@@ -329,7 +359,9 @@ func (s *session) sketch(ctx context.Context, b *balancer, shown map[string]*tre
 		}
 		p.members = slices.Clone(t.Members)
 		for i := range p.members {
-			p.members[i].Weight, p.members[i].Enabled, p.members[i].CheckPort = 1, true, p.ports(0).check
+			p.members[i].Weight = 1
+			p.members[i].Enabled = true
+			p.members[i].CheckPort = p.ports(0).check
 		}
 		l := listener{PoolID: p.ID}
 		l.ID = id

@@ -42,6 +42,7 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 	return step, err
 }
 
+// ensure names the next step toward a whole spec: create, replace or change in place.
 func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	b := v.balancer
 	spec := goal.Spec
@@ -63,13 +64,32 @@ func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoa
 	if len(fixed) > 0 || b.Status == errored {
 		return v.replace(ctx, goal, ext, fixed)
 	}
-	if err = checkSourceRanges(spec, b.VIP.Is6()); err == nil && b.Provider == ovn {
-		err = checkOVN(spec)
+	return v.update(ctx, goal, ext)
+}
+
+// checkUpdate refuses a spec that the existing load balancer cannot meet.
+func (v *balancerView) checkUpdate(ctx context.Context, spec *provider.LoadBalancerSpec, ext LoadBalancerExtension) error {
+	b := v.balancer
+	if err := checkSourceRanges(spec, b.VIP.Is6()); err != nil {
+		return err
 	}
-	if err == nil && ext.MemberSubnet != "" && ext.MemberSubnet != b.Tags.value(tagMemberSubnet) {
-		_, err = v.resolver.subnet(ctx, fieldMemberSubnet, ext.MemberSubnet)
+	if b.Provider == ovn {
+		if err := checkOVN(spec); err != nil {
+			return err
+		}
 	}
-	if err != nil {
+	if ext.MemberSubnet == "" || ext.MemberSubnet == b.Tags.value(tagMemberSubnet) {
+		return nil
+	}
+	_, err := v.resolver.subnet(ctx, fieldMemberSubnet, ext.MemberSubnet)
+	return err
+}
+
+// update names the next step for a load balancer that can meet the spec without being replaced.
+func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) (provider.Step, error) {
+	b := v.balancer
+	spec := goal.Spec
+	if err := v.checkUpdate(ctx, spec, ext); err != nil {
 		return provider.Step{}, err
 	}
 	loses, err := v.losesAddress(ctx, spec, ext)
@@ -120,7 +140,8 @@ func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerG
 	if goal.Backends == nil && v.replaced != nil {
 		goal.Backends = v.replaced.Spec.Backends
 	}
-	body["name"], body["tags"] = spec.Name, wantedTags(nil, goal, ext)
+	body["name"] = spec.Name
+	body["tags"] = wantedTags(nil, goal, ext)
 	body.setText("description", spec.Description)
 	body.setText("provider", driver)
 	body.setText("flavor_id", flavorID)
@@ -148,7 +169,7 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 		if !v.mayRepair(&b.part) {
 			return provider.Step{Err: v.observed.Status.Error}, nil
 		}
-		// One that never got a part has served nobody, so it is tried again unasked.
+		// One without listeners or pools has served no traffic, so replacing it needs no permission.
 		step.Replaces = !b.bare()
 		if step.Replaces {
 			step.Err = v.observed.Status.Error
@@ -183,6 +204,7 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	return step, nil
 }
 
+// mayRepair reports whether to try again with a part in ERROR: this call has not tried yet, and the failure is not recent.
 func (v *balancerView) mayRepair(p *part) bool {
 	return !v.touched[p.ID] && time.Since(cmp.Or(p.UpdatedAt, p.CreatedAt).Time) >= repairAfter
 }
@@ -257,12 +279,12 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	return v.changeParts(ctx, goal)
 }
 
-// backendsOf resolves the goal's backends. Between one pool's batch and the next it keeps to those of the
-// first, which spares reading the groups again; the pass that ends the call always does read them.
+// backendsOf resolves the goal's backends. While the graph is a prediction it reuses the last answer, so
+// that the groups are not read again for each pool. The pass that ends the call always reads them.
 func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalancerGoal) ([]backend, error) {
-	if s := v.lastBackends; s != nil && v.source == fromReplies && !v.request.BackendsOnly &&
-		slices.Equal(s.named.NodeGroups, goal.Backends.NodeGroups) && slices.Equal(s.named.Instances, goal.Backends.Instances) {
-		return s.backends, nil
+	mayReuse := v.source == fromReplies && !v.request.BackendsOnly
+	if mayReuse && v.lastBackends.isFor(goal.Backends) {
+		return v.lastBackends.backends, nil
 	}
 	targets, err := goal.Targets(ctx)
 	if err != nil {
@@ -279,22 +301,17 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 	return backends, nil
 }
 
-// changeParts compares the graph with the goal. On a graph that does not come from the cloud it
-// names only edits that add, and its silence means nothing.
+// changeParts names the next edit of the listeners, pools, monitors and members. If the graph is a
+// prediction it names no deletion, so an empty step does not mean that the goal is met.
 func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	b := v.balancer
 	g := v.graph
 	if p := g.find(provisioning.pending); p != nil {
 		return provider.Step{Waiting: fmt.Sprintf("%s %s to leave %s", p.kind, p.ID, p.Status)}, nil
 	}
-	var edits []edit
-	if p := g.find(func(s provisioning) bool { return s == errored }); p != nil && (goal.Spec != nil || p.kind != kindMonitor) {
-		switch {
-		case !v.mayRepair(p.part) || (goal.Spec == nil && p.kind != kindMember):
-			return provider.Step{Err: inError(string(p.kind), p.part)}, nil
-		case p.kind != kindMember:
-			edits = []edit{removal(p.kind, p.ID, fmt.Sprintf("%s %s, which is in ERROR", p.kind, p.ID))}
-		}
+	edits, failure := v.planRepair(goal)
+	if failure != nil {
+		return provider.Step{Err: failure}, nil
 	}
 	if goal.Spec != nil && edits == nil {
 		edits = planListeners(b, g, goal.Spec)
@@ -303,6 +320,29 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 		return v.editStep(edits[0], len(edits) > 1 || expectsMoreEdits(edits[0], goal)), nil
 	}
 
+	return v.changeMembers(ctx, goal)
+}
+
+// planRepair returns the edit that deletes a part in ERROR so that it can be made again, or the
+// part's failure if this call may not do that. A member needs no edit here, since the batch sends it again.
+func (v *balancerView) planRepair(goal provider.LoadBalancerGoal) ([]edit, *provider.Error) {
+	p := v.graph.find(func(s provisioning) bool { return s == errored })
+	membersOnly := goal.Spec == nil
+	switch {
+	case p == nil, membersOnly && p.kind == kindMonitor:
+		return nil, nil
+	case !v.mayRepair(p.part), membersOnly && p.kind != kindMember:
+		return nil, inError(string(p.kind), p.part)
+	case p.kind == kindMember:
+		return nil, nil
+	}
+	return []edit{removal(p.kind, p.ID, fmt.Sprintf("%s %s, which is in ERROR", p.kind, p.ID))}, nil
+}
+
+// changeMembers names the next edit once every wanted listener, pool and monitor is in place.
+func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
+	b := v.balancer
+	g := v.graph
 	w := &partsGoal{spec: goal.Spec, inherited: v.inherited, managed: goal.Backends != nil}
 	if w.managed {
 		var err error
@@ -313,7 +353,8 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 			return v.editStep(e, true), nil
 		}
 	}
-	edits = planMembers(g, w)
+
+	edits := planMembers(g, w)
 	if len(edits) > 0 {
 		return v.editStep(edits[0], len(edits) > 1), nil
 	}
@@ -328,7 +369,7 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 // editStep returns the step that makes an edit. more says that others will follow.
 func (v *balancerView) editStep(e edit, more bool) provider.Step {
 	if e.method == http.MethodDelete && v.source != fromCloud {
-		// What was to take its place may have ended in ERROR.
+		// The part that replaces this one may have ended in ERROR, which a prediction would not show.
 		return provider.Step{}
 	}
 	v.mu.Lock()

@@ -142,7 +142,8 @@ func parseHolder(description string) (holder, bool) {
 	kind, name, _ := strings.Cut(rest, "=")
 	h := holder{owner, holderKind(kind), name}
 	known := h.kind == heldByGroup || h.kind == heldByInstance || h.kind == heldByLoadBalancer
-	return h, marked && known && owner != "" && name != ""
+	complete := owner != "" && name != ""
+	return h, marked && known && complete
 }
 
 // timestamp is a time as any of the services writes it. One that cannot be read is zero.

@@ -28,7 +28,7 @@ const (
 
 func (p provisioning) pending() bool { return strings.HasPrefix(string(p), "PENDING_") }
 
-// part is what a load balancer and each of its parts have.
+// part holds the fields that a load balancer shares with its listeners, pools, monitors and members.
 type part struct {
 	entity
 	Status    provisioning `json:"provisioning_status"`

@@ -26,11 +26,14 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 			return nil, err
 		}
 	}
+
+	// The first of each name is the one in use. If it is public, it will take its detached floating IP back.
 	keptID := map[string]string{}
 	needsAddress := map[holder]bool{}
 	for _, b := range balancers {
 		if keptID[b.Name] == "" {
-			keptID[b.Name], needsAddress[b.holder()] = b.ID, b.Tags.value(tagInternal) == ""
+			keptID[b.Name] = b.ID
+			needsAddress[b.holder()] = b.Tags.value(tagInternal) == ""
 			continue
 		}
 		var deletion provider.Write
@@ -43,7 +46,8 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 	// Neutron matches only whole descriptions, so these two lists are of the whole project.
 	unattached := func(description, attachedTo string) bool {
 		h, marked := parseHolder(description)
-		return marked && h.owner == req.Owner && attachedTo == "" && !needsAddress[h]
+		ours := marked && h.owner == req.Owner
+		return ours && attachedTo == "" && !needsAddress[h]
 	}
 	reason := func(description string) string {
 		h, _ := parseHolder(description)

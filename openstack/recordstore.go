@@ -144,7 +144,8 @@ func decodeRecord(image recordImage) (groups.Record, error) {
 		return r, &provider.Error{Code: provider.ErrFailed, Err: err, Message: fmt.Sprintf(
 			"the record of node group %q is damaged: delete the image %s, and Ensure will take the members back in", r.Name, r.ID)}
 	}
-	rev.dataSum, rev.userDataSum = digest(r.Data), digest(r.UserData)
+	rev.dataSum = digest(r.Data)
+	rev.userDataSum = digest(r.UserData)
 	r.Revision = rev.String()
 	return r, nil
 }
@@ -212,7 +213,9 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 	target := route("images", r.ID)
 	body := any(nil)
 	if r.ID == "" {
-		method, target, body = http.MethodPost, "images", newRecordImage(r, properties)
+		method = http.MethodPost
+		target = "images"
+		body = newRecordImage(r, properties)
 	} else {
 		body = recordPatch(old, next, properties)
 	}
@@ -228,7 +231,9 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 	case stored.ID == "":
 		return groups.Record{}, provider.Errorf(provider.ErrUnavailable, "the reply is not one of the image service")
 	}
-	r.ID, r.CreatedAt, r.Revision = stored.ID, stored.CreatedAt.Time, next.String()
+	r.ID = stored.ID
+	r.CreatedAt = stored.CreatedAt.Time
+	r.Revision = next.String()
 	return r, nil
 }
 

@@ -106,7 +106,7 @@ func call[T any](ctx context.Context, s service, method, target string, body any
 	return value, err
 }
 
-// get reads one resource. [provider.ErrNotFound] is the service's own word about that ID.
+// get reads one resource. It returns [provider.ErrNotFound] only if the service's reply names that ID.
 func get[T any](ctx context.Context, s service, collection, id, key string) (T, error) {
 	value, err := call[T](ctx, s, http.MethodGet, route(collection, id), nil, key)
 	if e := provider.AsError(err); e != nil && e.Code == provider.ErrNotFound && !strings.Contains(e.Message, id) {
@@ -158,8 +158,10 @@ func eachPage[T listable](ctx context.Context, s service, collection, key string
 			more, err = decodeReply(r, key, &page)
 			return err
 		})
-		// A marker that was deleted meanwhile gets 400 or 404, and no 404 says that a list is empty.
-		if e := provider.AsError(err); e != nil && (e.Code == provider.ErrNotFound || (e.Code == provider.ErrInvalid && len(markers) > 0)) {
+		// A marker that was deleted meanwhile gets 400 or 404. An empty list never gets 404, so the caller should retry.
+		lostMarker := len(markers) > 0 && errors.Is(err, provider.ErrInvalid)
+		if lostMarker || errors.Is(err, provider.ErrNotFound) {
+			e := provider.AsError(err)
 			e.Code = provider.ErrUnavailable
 			return e
 		}

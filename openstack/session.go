@@ -90,7 +90,7 @@ func logIn(ctx context.Context, auth gophercloud.AuthOptions, transport http.Rou
 		return nil, provider.Invalid("Config.Auth", "%v", err)
 	}
 	client.HTTPClient.Transport = transport
-	// No Client is there yet to repeat this. AuthenticateV3 skips version discovery.
+	// The login is retried here, since no provider.Client exists yet to do so. AuthenticateV3 skips version discovery.
 	_, err = retry.Do(ctx, retry.Backoff{GiveUpAfter: 3 * time.Second}, func(ctx context.Context) (struct{}, error) {
 		if err := sdk.AuthenticateV3(ctx, client, &auth, gophercloud.EndpointOpts{}); err != nil {
 			return struct{}{}, classifyLogin(err)
@@ -183,7 +183,10 @@ func endpointsByRegion(catalog *tokens.ServiceCatalog, opts gophercloud.Endpoint
 
 func isHTTPURL(text string) bool {
 	u, err := url.Parse(text)
-	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
+	if err != nil || u.Host == "" {
+		return false
+	}
+	return u.Scheme == "http" || u.Scheme == "https"
 }
 
 // versioned matches a URL whose path ends in an API version, or as Nova's may, in one and a project.

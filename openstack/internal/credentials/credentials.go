@@ -153,7 +153,8 @@ func (s *settings) boolean(key string) bool {
 
 func (s *settings) seconds(key string) time.Duration {
 	n, err := strconv.ParseFloat(cmp.Or(s.text(key), "0"), 64)
-	if err != nil || math.IsNaN(n) || n < 0 || n > math.MaxInt32 {
+	inRange := n >= 0 && n <= math.MaxInt32 // False for NaN.
+	if err != nil || !inRange {
 		s.refuse(key, "must be a number of seconds")
 		return 0
 	}

@@ -135,7 +135,8 @@ func (s *settings) chooseRegion(wanted string) {
 		if region.node.Kind == yaml.MappingNode {
 			fields, err := region.fields()
 			s.fail(err)
-			name, values = fields["name"], fields["values"]
+			name = fields["name"]
+			values = fields["values"]
 			if name.node == nil {
 				s.fail(region.errorf("has no name"))
 			}

@@ -128,7 +128,9 @@ func plainJSON(data []byte) []byte {
 // resolve follows an alias, and returns nil for a null or an empty text.
 func resolve(node *yaml.Node) *yaml.Node {
 	node = cmp.Or(node.Alias, node)
-	if tag := node.ShortTag(); node.Kind == yaml.ScalarNode && (tag == "!!null" || (tag == "!!str" && node.Value == "")) {
+	tag := node.ShortTag()
+	empty := tag == "!!null" || (tag == "!!str" && node.Value == "")
+	if node.Kind == yaml.ScalarNode && empty {
 		return nil
 	}
 	return node

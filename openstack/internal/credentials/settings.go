@@ -110,7 +110,8 @@ func (s *settings) expanded(key string) string {
 	}
 	return regexp.MustCompile(`\{\w+\}`).ReplaceAllStringFunc(text, func(placeholder string) string {
 		name := strings.Trim(placeholder, "{}")
-		if !s.has(name) || name == "password" || name == "application_credential_secret" || name == "key" {
+		secret := name == "password" || name == "application_credential_secret" || name == "key"
+		if secret || !s.has(name) {
 			s.refuse(key, "has a {placeholder} for a setting that is missing or secret")
 			return ""
 		}
