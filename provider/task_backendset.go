@@ -7,8 +7,10 @@ import (
 	"github.com/muster/muster/internal/expiring"
 )
 
-// backendSet is what a group's load balancers should hold. It is never modified.
+// backendSet is what a group's load balancers should hold.
 type backendSet struct {
+	// number tells it from the earlier sets that the group's load balancers were brought to.
+	number int
 	// absent is true for a group that does not exist, or is about to be deleted.
 	absent bool
 	// members are those that can be backends, in the group's order.

@@ -141,6 +141,9 @@ func (s *balancerSync) resumes(want *backendSet) bool {
 }
 
 func (s *balancerSync) begin(want *backendSet) {
+	if s.want != nil {
+		want.number = s.want.number + 1
+	}
 	s.state = syncUnderWay
 	s.want = want
 	s.beganAt = time.Time{}

@@ -126,7 +126,7 @@ func (f *followers) newTask(name string) *balancerTask {
 	f.options.mayBlock = f.parent.mayBlock()
 	c := &call{reporter: f.parent.reporter, callOptions: callOptions{noWait: true}, follows: &f.options}
 	// Each set of backends is a goal of its own, with its own deadline and back-off.
-	key := fmt.Sprintf("follow %s %p", f.group, f.want)
+	key := fmt.Sprintf("follow %s %d", f.group, f.want.number)
 	t := f.client().LoadBalancers.newBalancerTask(c, order{name: name, intent: toChange, key: key}, scope{backendsOnly: true})
 	t.change = followGroup{f.group}
 	t.given = f.given
