@@ -19,6 +19,7 @@ import (
 // Converting first and decoding afterwards would lose the lines, and would read
 // the label 1.10 as the number 1.1.
 type decoder struct {
+	// lines collects the line of each path that has been converted.
 	lines map[string]int
 	// extensions are by the type of the spec that they extend.
 	extensions map[reflect.Type]provider.Extension
@@ -92,6 +93,7 @@ func (d *decoder) mapping(n *yaml.Node, path string, typeOf func(key string) ref
 	})
 }
 
+// structure converts a mapping whose keys must be fields of the struct t.
 func (d *decoder) structure(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) {
 	fields := fieldsOf(t)
 	return d.object(n, path, func(e entry, at string) (json.RawMessage, error) {
@@ -181,6 +183,7 @@ func entries(n *yaml.Node, path string) ([]entry, error) {
 	return list, nil
 }
 
+// resolve returns the node that an alias stands for, and any other node as it is.
 func resolve(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -193,7 +196,9 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 	fields := map[string]reflect.Type{}
 	for _, f := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if f.IsExported() && name != "-" && (name != "" || !f.Anonymous) {
+		hidden := !f.IsExported() || name == "-"
+		inlined := f.Anonymous && name == ""
+		if !hidden && !inlined {
 			fields[cmp.Or(name, f.Name)] = f.Type
 		}
 	}
@@ -201,7 +206,7 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 }
 
 func unknownKey(key *yaml.Node, path string, known []string) error {
-	// The usual slips are another case, underscores, and a plural too many or too few.
+	// The usual mistakes are another case, underscores, and a plural too many or too few.
 	fold := func(s string) string {
 		return strings.TrimSuffix(strings.NewReplacer("_", "", "-", "", " ", "").Replace(strings.ToLower(s)), "s")
 	}
@@ -212,4 +217,5 @@ func unknownKey(key *yaml.Node, path string, known []string) error {
 	return errorAt(key.Line, "%s: unknown key %s: %s", title(path), quote(key.Value), hint)
 }
 
+// title names a path in an error. The empty path is the whole file.
 func title(path string) string { return cmp.Or(path, "the manifest") }

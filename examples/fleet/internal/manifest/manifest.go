@@ -22,8 +22,9 @@ type Manifest struct {
 	Instances     []provider.InstanceSpec     `json:"instances,omitempty"`
 	LoadBalancers []provider.LoadBalancerSpec `json:"loadBalancers,omitempty"`
 
-	// lines are by path, such as "nodeGroups[0].size", and paths by resource.
+	// lines holds the line of each path, such as "nodeGroups[0].size".
 	lines map[string]int
+	// paths holds the path of each resource, such as "nodeGroups[0]".
 	paths map[provider.Ref]string
 }
 
@@ -75,7 +76,7 @@ func Read(r io.Reader, extensions map[provider.Kind]provider.Extension) (*Manife
 // markPattern is the rule of [provider.Marks], checked here so that a bad file needs no login.
 var markPattern = regexp.MustCompile(`\A[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?\z`)
 
-// index finds each resource's place in the file.
+// index checks the owner, the set and the names, and notes each resource's path.
 func (m *Manifest) index() error {
 	if m.Owner == "" {
 		return errorAt(m.line("owner"), "owner is missing: it marks all that the file makes")

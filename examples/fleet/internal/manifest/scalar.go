@@ -15,31 +15,50 @@ var leadingZero = regexp.MustCompile(`\A[-+]?0[0-9_]+\z`)
 
 // scalar converts text, a boolean or a number.
 func scalar(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) {
-	switch {
-	case t.Kind() == reflect.String:
-		if n.Kind != yaml.ScalarNode || isNull(n) {
-			return nil, wrongType(n, path, "text")
-		}
-		// As it was written, whatever else it may look like.
-		return json.Marshal(n.Value)
-	case t.Kind() == reflect.Bool:
-		var b bool
-		if n.Kind != yaml.ScalarNode || isNull(n) || quoted(n) || n.Decode(&b) != nil {
-			return nil, wrongType(n, path, "true or false")
-		}
-		return json.Marshal(b)
+	switch t.Kind() {
+	case reflect.String:
+		return textScalar(n, path)
+	case reflect.Bool:
+		return boolScalar(n, path)
+	default:
+		return numberScalar(n, path, t)
 	}
-	whole := !reflect.Zero(t).CanFloat()
-	var f float64
-	switch tag := n.ShortTag(); {
-	case !quoted(n) && leadingZero.MatchString(n.Value):
+}
+
+// textScalar keeps a value as it was written, even if it looks like a number or a boolean.
+func textScalar(n *yaml.Node, path string) (json.RawMessage, error) {
+	if n.Kind != yaml.ScalarNode || isNull(n) {
+		return nil, wrongType(n, path, "text")
+	}
+	return json.Marshal(n.Value)
+}
+
+func boolScalar(n *yaml.Node, path string) (json.RawMessage, error) {
+	bareWord := n.Kind == yaml.ScalarNode && !isNull(n) && !quoted(n)
+	var b bool
+	if !bareWord || n.Decode(&b) != nil {
+		return nil, wrongType(n, path, "true or false")
+	}
+	return json.Marshal(b)
+}
+
+// numberScalar converts a number that fits the type t.
+func numberScalar(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) {
+	if !quoted(n) && leadingZero.MatchString(n.Value) {
 		return nil, errorAt(n.Line, "%s: %s could be octal or decimal: leave out the leading zero", path, quote(n.Value))
-	case (tag != "!!int" && tag != "!!float") || n.Decode(&f) != nil || math.IsNaN(f) || (whole && f != math.Trunc(f)):
-		if whole {
-			return nil, wrongType(n, path, "a whole number")
-		}
+	}
+
+	var f float64
+	isNumber := hasNumberTag(n) && n.Decode(&f) == nil && !math.IsNaN(f)
+	isWhole := isNumber && f == math.Trunc(f)
+	if !reflect.Zero(t).CanFloat() && !isWhole {
+		return nil, wrongType(n, path, "a whole number")
+	}
+	if !isNumber {
 		return nil, wrongType(n, path, "a number")
 	}
+
+	// From 2^53 on, a float64 may have lost digits.
 	data := json.RawMessage(strconv.FormatFloat(f, 'f', -1, 64))
 	if math.Abs(f) >= 1<<53 || json.Unmarshal(data, reflect.New(t).Interface()) != nil {
 		return nil, errorAt(n.Line, "%s: %s is out of range", path, quote(n.Value))
@@ -47,9 +66,11 @@ func scalar(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) 
 	return data, nil
 }
 
+func hasNumberTag(n *yaml.Node) bool { return n.ShortTag() == "!!int" || n.ShortTag() == "!!float" }
+
 // parsedScalar converts text that its type parses, such as a duration.
 func parsedScalar(n *yaml.Node, path string, t reflect.Type) (json.RawMessage, error) {
-	data, err := scalar(n, path, reflect.TypeFor[string]())
+	data, err := textScalar(n, path)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +88,7 @@ func untypedScalar(n *yaml.Node) (json.RawMessage, error) {
 	if n.ShortTag() == "!!bool" {
 		return json.Marshal(strings.EqualFold(n.Value, "true"))
 	}
-	if tag := n.ShortTag(); tag == "!!int" || tag == "!!float" {
+	if hasNumberTag(n) {
 		if data, err := json.Marshal(json.Number(n.Value)); err == nil {
 			return data, nil
 		}
@@ -83,6 +104,7 @@ func wrongType(n *yaml.Node, path, want string) error {
 	return errorAt(n.Line, "%s: wrong type: it must be %s, not %s", title(path), want, describe(n))
 }
 
+// describe says what a node is, for an error. It never quotes a long value.
 func describe(n *yaml.Node) string {
 	switch {
 	case n.Kind == yaml.MappingNode:
