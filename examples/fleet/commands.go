@@ -18,7 +18,7 @@ import (
 
 func (f *fleet) plan(ctx context.Context) error {
 	// A replacement is shown rather than refused: seeing it is what a plan is for.
-	set, err := f.desired(ctx, true)
+	set, err := f.desiredSet(ctx, true)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (f *fleet) plan(ctx context.Context) error {
 }
 
 func (f *fleet) apply(ctx context.Context) error {
-	set, err := f.desired(ctx, f.allowReplace)
+	set, err := f.desiredSet(ctx, f.allowReplace)
 	if err != nil {
 		return err
 	}
@@ -38,14 +38,14 @@ func (f *fleet) apply(ctx context.Context) error {
 }
 
 func (f *fleet) destroy(ctx context.Context) error {
-	f.fromFile = true
+	f.specsFromFile = true
 	set := apply.NewSet(apply.Options{NoRollback: true})
 	set.Delete(f.resources()...)
-	return badName(f.runSet(ctx, set))
+	return blameBadName(f.runSet(ctx, set))
 }
 
-// badName makes bad input of a malformed name, which is refused before any write.
-func badName(err error) error {
+// blameBadName marks the error for a malformed name as bad input. The client refuses such a name before any write.
+func blameBadName(err error) error {
 	if e, ok := errors.AsType[*provider.Error](err); ok && e.Code == provider.ErrInvalid && e.Field == "name" {
 		return badInput{err}
 	}
@@ -93,7 +93,7 @@ func (f *fleet) remove(ctx context.Context) error {
 // printGroup shows a group after a change, and says if the next apply would undo its size.
 func (f *fleet) printGroup(group *provider.NodeGroup, err error) error {
 	if err != nil {
-		return badName(err)
+		return blameBadName(err)
 	}
 	for _, spec := range f.manifest.NodeGroups {
 		if spec.Name == f.group && spec.Size != nil && *spec.Size != group.Status.TargetSize {

@@ -25,31 +25,34 @@ type fleet struct {
 	manifest *manifest.Manifest
 	client   *provider.Client
 	progress *progress
-	// fromFile says that the fields which errors name are the manifest's.
-	fromFile bool
+	// specsFromFile is true if the command passes the manifest's specs to the client,
+	// so that a field which an error names can be looked up in the file.
+	specsFromFile bool
+	exitStatus    int
 }
 
-// execute reads the manifest, connects, and runs the command.
-func (f *fleet) execute(ctx context.Context, cmd *command) error {
-	if cmd.standalone {
-		return cmd.run(f, ctx)
+// connected returns an action that reads the manifest and connects to the cloud before it calls do.
+func (f *fleet) connected(do action) action {
+	return func(ctx context.Context) error {
+		if err := f.readManifest(ctx); err != nil {
+			return err
+		}
+		cloud, err := f.open(ctx, f.cloud)
+		if err != nil {
+			return err
+		}
+
+		f.progress = newProgress(f.stderr)
+		defer f.progress.stop()
+		f.client, err = provider.NewClient(cloud, provider.Options{Owner: f.manifest.Owner, OnEvent: f.progress.event})
+		if err != nil {
+			return err
+		}
+		if f.cloud.Ephemeral() {
+			f.progress.note("This cloud (%s) is in memory: it starts empty, and nothing outlives this run.", f.cloud)
+		}
+		return do(ctx)
 	}
-	if err := f.read(ctx); err != nil {
-		return err
-	}
-	cloud, err := f.open(ctx, f.cloud)
-	if err != nil {
-		return err
-	}
-	f.progress = newProgress(f.stderr)
-	defer f.progress.stop()
-	if f.client, err = provider.NewClient(cloud, provider.Options{Owner: f.manifest.Owner, OnEvent: f.progress.event}); err != nil {
-		return err
-	}
-	if f.cloud.Ephemeral() {
-		f.progress.note("This cloud (%s) is in memory: it starts empty, and nothing outlives this run.", f.cloud)
-	}
-	return cmd.run(f, ctx)
 }
 
 func (f *fleet) fileName() string {
@@ -59,7 +62,8 @@ func (f *fleet) fileName() string {
 	return f.file
 }
 
-func (f *fleet) read(ctx context.Context) error {
+// readManifest sets f.manifest, unless the context ends first.
+func (f *fleet) readManifest(ctx context.Context) error {
 	// Opening a pipe or reading a terminal can block, and Ctrl-C must still work.
 	type result struct {
 		manifest *manifest.Manifest
@@ -67,7 +71,7 @@ func (f *fleet) read(ctx context.Context) error {
 	}
 	done := make(chan result, 1)
 	go func() {
-		m, err := f.load()
+		m, err := f.parseFile()
 		done <- result{m, err}
 	}()
 	select {
@@ -82,7 +86,7 @@ func (f *fleet) read(ctx context.Context) error {
 	}
 }
 
-func (f *fleet) load() (*manifest.Manifest, error) {
+func (f *fleet) parseFile() (*manifest.Manifest, error) {
 	source := f.stdin
 	if f.file != "-" {
 		file, err := os.Open(f.file)
@@ -118,7 +122,7 @@ func (f *fleet) validate() error {
 }
 
 // checkBackends makes sure that the backends which the file does not define
-// exist. A load balancer's plan assumes that they are about to.
+// exist. A load balancer's plan does not check: it assumes that a missing backend is about to be created.
 func (f *fleet) checkBackends(ctx context.Context) error {
 	known := f.manifest.Refs()
 	check := func(lb, field string, backend provider.Ref) (err error) {
@@ -157,6 +161,7 @@ func (f *fleet) checkBackends(ctx context.Context) error {
 	return nil
 }
 
+// resources returns all that the manifest names.
 func (f *fleet) resources(options ...provider.CallOption) []apply.Resource {
 	var resources []apply.Resource
 	for _, spec := range f.manifest.NodeGroups {
@@ -171,9 +176,9 @@ func (f *fleet) resources(options ...provider.CallOption) []apply.Resource {
 	return resources
 }
 
-// desired returns the set that makes the cloud match the file.
-func (f *fleet) desired(ctx context.Context, allowReplace bool) (*apply.Set, error) {
-	f.fromFile = true
+// desiredSet returns the set that makes the cloud match the file.
+func (f *fleet) desiredSet(ctx context.Context, allowReplace bool) (*apply.Set, error) {
+	f.specsFromFile = true
 	if err := f.validate(); err != nil {
 		return nil, err
 	}

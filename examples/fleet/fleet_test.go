@@ -152,6 +152,10 @@ func TestRefusalsWriteNothing(t *testing.T) {
 	}{
 		{site, "", 2, "a command is needed"},
 		{site, "frobnicate", 2, `unknown command "frobnicate"`},
+		{site, "help frobnicate", 2, `unknown command "frobnicate"`},
+		{site, "completion bash", 2, `unknown command "completion"`},
+		{site, "-f - -- resize web -1", 2, "0 or more"},
+		{site, "-f - emulate", 2, "unknown shorthand flag"},
 		{site, "apply", 2, "needs a manifest"},
 		{site, "apply -f - --bogus", 2, "unknown flag: --bogus"},
 		{site, "destroy -f - --prune", 2, "unknown flag: --prune"},
@@ -211,6 +215,7 @@ func TestHelp(t *testing.T) {
 	for line, want := range map[string]string{
 		"--help": "Commands:", "-h": "openstack://CLOUD", "help": "--rollback",
 		"help sweep": "--grace", "resize --help": "Usage: fleet resize GROUP N [flags]", "emulate -h": "--port",
+		"--help sweep": "Usage: fleet sweep", "--prune help plan": "Usage: fleet plan", "plan --help --bogus": "Usage: fleet plan",
 	} {
 		inShell(t, func(s *shell) {
 			status, stdout, stderr := s.run("", line)
@@ -219,6 +224,32 @@ func TestHelp(t *testing.T) {
 			assert.Empty(s, stderr, line)
 		})
 	}
+}
+
+func TestPlanShowsWarnings(t *testing.T) {
+	for action, want := range map[provider.Action]string{
+		provider.ActionNone:   "= keep node group \"web\"\n    warning: a is stopped\n    warning: b is stopped\n\nNo changes.\n",
+		provider.ActionUpdate: "~ update node group \"web\"\n    warning: a is stopped\n    warning: b is stopped\n\nPlan: 1 to update.\n",
+	} {
+		var out strings.Builder
+		planResult{Changes: []provider.Change{{
+			Ref: provider.Ref{Kind: provider.KindNodeGroup, Name: "web"}, Action: action, Warnings: []string{"a is stopped", "b is stopped"},
+		}}}.text(&out)
+		assert.Equal(t, want, out.String())
+	}
+}
+
+func TestStatusCountsMembersThatAreNotRunning(t *testing.T) {
+	group := provider.NodeGroup{
+		Spec: provider.NodeGroupSpec{Name: "web", Template: provider.Template{MachineType: "small"}},
+		Status: provider.NodeGroupStatus{State: provider.StateRunning, TargetSize: 3, Members: []provider.Member{
+			{State: provider.StateRunning}, {State: provider.StateStopped}, {State: provider.StateUnknown},
+			{State: provider.StateStopped, Leaving: true},
+		}},
+	}
+	var out strings.Builder
+	statusResult{NodeGroups: []provider.NodeGroup{group}}.text(&out)
+	assert.Regexp(t, `(?m)^web +Running +1/3 +0 +small +1 Stopped, 1 Unknown$`, out.String())
 }
 
 func TestReplacementNeedsItsFlag(t *testing.T) {

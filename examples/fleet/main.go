@@ -26,7 +26,7 @@ const (
 	exitUsage   = 2
 )
 
-// environment is what a run has of the world outside.
+// environment is the streams and the clouds that a run uses. Tests supply their own.
 type environment struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -53,37 +53,41 @@ type badInput struct{ error }
 
 func (b badInput) Unwrap() error { return b.error }
 
-// run returns the exit status.
+// run carries out a command line, and returns the exit status.
 func run(ctx context.Context, args []string, env environment) int {
 	f := &fleet{environment: env}
-	cmd, err := f.parse(args)
-	if err != nil {
+	root := f.rootCommand()
+	root.SetArgs(commandBeforeDashes(root, args))
+	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintf(env.stderr, "fleet: %s\nRun 'fleet --help' for usage.\n", oneLine(err.Error()))
 		return exitUsage
 	}
-	if cmd == nil {
-		return 0
-	}
+	return f.exitStatus
+}
 
+// execute runs a command within --timeout, reports its failure, and returns the exit status.
+func (f *fleet) execute(ctx context.Context, do action) int {
 	limited := ctx
 	if f.timeout > 0 {
 		var cancel context.CancelFunc
 		limited, cancel = context.WithTimeout(ctx, f.timeout)
 		defer cancel()
 	}
-	if err = f.execute(limited, cmd); err == nil {
+	err := do(limited)
+	if err == nil {
 		return 0
 	}
+
 	for _, line := range f.explain(err) {
-		fmt.Fprintln(env.stderr, "fleet:", oneLine(line))
+		fmt.Fprintln(f.stderr, "fleet:", oneLine(line))
 	}
 	if _, ok := errors.AsType[badInput](err); ok {
 		return exitUsage
 	}
 	if ctx.Err() != nil {
-		fmt.Fprintln(env.stderr, "fleet: interrupted. It is safe to run the same command again.")
+		fmt.Fprintln(f.stderr, "fleet: interrupted. It is safe to run the same command again.")
 	} else if limited.Err() != nil {
-		fmt.Fprintf(env.stderr, "fleet: timed out after %v. It is safe to run the same command again.\n", f.timeout)
+		fmt.Fprintf(f.stderr, "fleet: timed out after %v. It is safe to run the same command again.\n", f.timeout)
 	}
 	return exitFailure
 }
@@ -106,7 +110,7 @@ func (f *fleet) explain(err error) []string {
 		return nil
 	}
 	e, ok := errors.AsType[*provider.Error](err)
-	if !ok || f.manifest == nil || !f.fromFile {
+	if !ok || !f.specsFromFile {
 		return []string{text}
 	}
 	if line := f.manifest.Line(e.Resource, e.Field); line > 0 && e.Field != "" {

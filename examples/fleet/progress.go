@@ -26,7 +26,8 @@ type progress struct {
 	// size returns the terminal's columns and rows. It is nil if there is none.
 	size  func() (int, int)
 	began time.Time
-	stop  func()
+	// stop erases the live lines and ends their redrawing. It may be called more than once.
+	stop func()
 
 	mu sync.Mutex
 	// active are the resources that are changing, and drawn is how many lines they take.
@@ -34,7 +35,7 @@ type progress struct {
 	drawn  int
 }
 
-// activity is the latest news of one resource.
+// activity is what the live line of one resource shows.
 type activity struct {
 	ref         provider.Ref
 	began       time.Time
@@ -84,7 +85,8 @@ func (p *progress) note(format string, args ...any) {
 }
 
 func (p *progress) event(e provider.Event) {
-	if (e.Kind == provider.EventSucceeded && !e.Changed) || e.Kind == provider.EventAlreadyGone {
+	unchanged := e.Kind == provider.EventSucceeded && !e.Changed
+	if unchanged || e.Kind == provider.EventAlreadyGone {
 		return
 	}
 	if p.size == nil {

@@ -34,45 +34,63 @@ type planResult struct {
 	replaceAllowed bool
 }
 
+// actionSigns begin a resource's heading in a plan.
+var actionSigns = map[provider.Action]string{
+	provider.ActionCreate: "+", provider.ActionUpdate: "~", provider.ActionReplace: "!", provider.ActionDelete: "-",
+}
+
 func (p planResult) text(w io.Writer) {
-	if len(p.Changes) == 0 {
-		fmt.Fprintln(w, "No changes.")
-		return
-	}
-	signs := map[provider.Action]string{
-		provider.ActionCreate: "+", provider.ActionUpdate: "~", provider.ActionReplace: "!", provider.ActionDelete: "-",
-	}
 	count := map[provider.Action]int{}
 	for _, c := range p.Changes {
 		count[c.Action]++
-		fmt.Fprintf(w, "%s %s %v\n", signs[c.Action], c.Action, c.Ref)
-		for _, field := range c.Fields {
-			writeField(w, field, c.Action == provider.ActionCreate)
-		}
-		// With no field changed, the writes are the only account of a repair.
-		if len(c.Fields) == 0 {
-			indentSome(w, "", c.Writes)
-		}
-		if c.Pending != "" && c.Action != provider.ActionCreate {
-			indent(w, "pending: "+c.Pending)
-		}
+		writeChange(w, c)
 	}
+	if len(p.Changes) > 0 {
+		fmt.Fprintln(w)
+	}
+
 	var totals []string
 	for _, action := range []provider.Action{provider.ActionCreate, provider.ActionUpdate, provider.ActionReplace, provider.ActionDelete} {
 		if count[action] > 0 {
 			totals = append(totals, fmt.Sprintf("%d to %s", count[action], action))
 		}
 	}
-	fmt.Fprintf(w, "\nPlan: %s.\n", strings.Join(totals, ", "))
+	if len(totals) == 0 {
+		fmt.Fprintln(w, "No changes.")
+		return
+	}
+	fmt.Fprintf(w, "Plan: %s.\n", strings.Join(totals, ", "))
 	if count[provider.ActionReplace] > 0 && !p.replaceAllowed {
 		fmt.Fprintln(w, "A replacement destroys what is there, so apply needs --allow-replace.")
 	}
 }
 
+// writeChange shows one resource of a plan.
+func writeChange(w io.Writer, c provider.Change) {
+	if c.Action == provider.ActionNone {
+		fmt.Fprintf(w, "= keep %v\n", c.Ref)
+	} else {
+		fmt.Fprintf(w, "%s %s %v\n", actionSigns[c.Action], c.Action, c.Ref)
+	}
+	for _, field := range c.Fields {
+		writeField(w, field, c.Action == provider.ActionCreate)
+	}
+	// A repair changes no field, so only its writes say what it does.
+	if len(c.Fields) == 0 {
+		indentSome(w, "", c.Writes)
+	}
+	if c.Pending != "" && c.Action != provider.ActionCreate {
+		indent(w, "pending: "+c.Pending)
+	}
+	for _, warning := range c.Warnings {
+		indent(w, "warning: "+warning)
+	}
+}
+
 // writeField shows a difference. A list of mappings, such as the listeners, gets a line for each item that comes or goes.
 func writeField(w io.Writer, field provider.FieldChange, creating bool) {
-	from := items(field.From)
-	to := items(field.To)
+	from := listItems(field.From)
+	to := listItems(field.To)
 	switch {
 	case from != nil || to != nil:
 		indent(w, field.Field+":")
@@ -93,8 +111,8 @@ func writeField(w io.Writer, field provider.FieldChange, creating bool) {
 	}
 }
 
-// items returns those of a JSON list of objects, each as a manifest would have it on one line.
-func items(value string) []string {
+// listItems returns each object of a JSON list as one line of YAML. It returns nil for any other value.
+func listItems(value string) []string {
 	var list []yaml.Node
 	if !strings.HasPrefix(value, "[{") || yaml.Unmarshal([]byte(value), &list) != nil {
 		return nil
@@ -117,6 +135,7 @@ func items(value string) []string {
 
 func indent(w io.Writer, line string) { fmt.Fprintln(w, "    "+oneLine(line)) }
 
+// indentSome prints the first few lines, and counts the rest.
 func indentSome(w io.Writer, prefix string, lines []string) {
 	for i, line := range lines {
 		if i == maxListed && len(lines) > maxListed+1 {
@@ -132,6 +151,7 @@ type runResult struct {
 	Results []stepResult `json:"results"`
 }
 
+// stepResult is an apply.Result with its errors in a form that JSON can hold.
 type stepResult struct {
 	apply.Result
 	Error         *provider.Error `json:"error,omitempty"`

@@ -22,18 +22,21 @@ type statusResult struct {
 	missing []provider.Ref
 }
 
+// newStatusResult redacts what the cloud has, and notes which of wanted it lacks.
 func newStatusResult(groups []provider.NodeGroup, instances []provider.Instance, balancers []provider.LoadBalancer, wanted []provider.Ref) statusResult {
 	s := statusResult{NodeGroups: orEmpty(groups), Instances: orEmpty(instances), LoadBalancers: orEmpty(balancers)}
 	found := map[provider.Ref]bool{}
 	for i := range s.NodeGroups {
 		spec := &s.NodeGroups[i].Spec
-		spec.Template, spec.Extensions = redactTemplate(spec.Template), redactExtensions(spec.Extensions)
+		spec.Template = redactTemplate(spec.Template)
+		spec.Extensions = redactExtensions(spec.Extensions)
 		s.NodeGroups[i].Status.Members = orEmpty(s.NodeGroups[i].Status.Members)
 		found[provider.Ref{Kind: provider.KindNodeGroup, Name: spec.Name}] = true
 	}
 	for i := range s.Instances {
 		spec := &s.Instances[i].Spec
-		spec.Template, spec.Extensions = redactTemplate(spec.Template), redactExtensions(spec.Extensions)
+		spec.Template = redactTemplate(spec.Template)
+		spec.Extensions = redactExtensions(spec.Extensions)
 		found[provider.Ref{Kind: provider.KindInstance, Name: spec.Name}] = true
 	}
 	for i := range s.LoadBalancers {
@@ -61,57 +64,8 @@ func redactExtensions(extensions provider.Extensions) provider.Extensions {
 }
 
 func (s statusResult) text(w io.Writer) {
-	groups := table{{"NODE GROUP", "STATE", "RUNNING", "OUTDATED", "TYPE", "NOTE"}}
-	members := table{{"MEMBER", "GROUP", "STATE", "ZONE", "ADDRESSES", "NOTE"}}
-	for _, g := range s.NodeGroups {
-		var running, outdated int
-		for _, m := range g.Status.Members {
-			var notes []string
-			if m.Outdated {
-				outdated++
-				notes = append(notes, "outdated")
-			}
-			if m.Leaving {
-				notes = append(notes, "leaving")
-			} else if m.State == provider.StateRunning {
-				running++
-			}
-			if m.Error != nil {
-				notes = append(notes, m.Error.Error())
-			}
-			members = append(members, []string{m.Name, g.Spec.Name, string(m.State), m.Zone, addresses(m.Addresses), strings.Join(notes, ", ")})
-		}
-		groups = append(groups, []string{
-			g.Spec.Name, string(g.Status.State), fmt.Sprintf("%d/%d", running, g.Status.TargetSize),
-			strconv.Itoa(outdated), g.Spec.Template.MachineType, message(g.Status.Error),
-		})
-	}
-	instances := table{{"INSTANCE", "STATE", "TYPE", "ZONE", "ADDRESSES", "NOTE"}}
-	for _, i := range s.Instances {
-		instances = append(instances, []string{
-			i.Spec.Name, string(i.Status.State), i.Status.MachineType, i.Status.Zone, addresses(i.Status.Addresses), message(i.Status.Error),
-		})
-	}
-	balancers := table{{"LOAD BALANCER", "STATE", "ADDRESS", "LISTENERS (BACKENDS)", "NOTE"}}
-	for _, lb := range s.LoadBalancers {
-		var (
-			address   string
-			listeners []string
-		)
-		if lb.Status.Address.IsValid() {
-			address = lb.Status.Address.String()
-		}
-		for _, l := range lb.Status.Listeners {
-			listeners = append(listeners, fmt.Sprintf("%d/%s (%d)", l.Port, l.Protocol, len(l.Backends)))
-		}
-		balancers = append(balancers, []string{lb.Spec.Name, string(lb.Status.State), address, strings.Join(listeners, ", "), message(lb.Status.Error)})
-	}
-	missing := table{{"NOT IN THE CLOUD"}}
-	for _, ref := range s.missing {
-		missing = append(missing, []string{ref.String()})
-	}
-
-	tables := slices.DeleteFunc([]table{groups, members, instances, balancers, missing}, table.empty)
+	tables := []table{s.groupTable(), s.memberTable(), s.instanceTable(), s.balancerTable(), s.missingTable()}
+	tables = slices.DeleteFunc(tables, table.empty)
 	if len(tables) == 0 {
 		fmt.Fprintln(w, "The owner has nothing.")
 	}
@@ -121,6 +75,93 @@ func (s statusResult) text(w io.Writer) {
 		}
 		t.write(w)
 	}
+}
+
+func (s statusResult) groupTable() table {
+	t := table{{"NODE GROUP", "STATE", "RUNNING", "OUTDATED", "TYPE", "NOTE"}}
+	for _, g := range s.NodeGroups {
+		outdated := 0
+		staying := map[provider.State]int{}
+		for _, m := range g.Status.Members {
+			if m.Outdated {
+				outdated++
+			}
+			if !m.Leaving {
+				staying[m.State]++
+			}
+		}
+
+		// A group can be Running while members are in these states, so its own state does not explain the shortfall.
+		var notes []string
+		for _, state := range []provider.State{provider.StateStopping, provider.StateStopped, provider.StateUnknown} {
+			if staying[state] > 0 {
+				notes = append(notes, fmt.Sprintf("%d %s", staying[state], state))
+			}
+		}
+		if g.Status.Error != nil {
+			notes = append(notes, g.Status.Error.Error())
+		}
+
+		running := fmt.Sprintf("%d/%d", staying[provider.StateRunning], g.Status.TargetSize)
+		t = append(t, []string{
+			g.Spec.Name, string(g.Status.State), running, strconv.Itoa(outdated), g.Spec.Template.MachineType, strings.Join(notes, ", "),
+		})
+	}
+	return t
+}
+
+func (s statusResult) memberTable() table {
+	t := table{{"MEMBER", "GROUP", "STATE", "ZONE", "ADDRESSES", "NOTE"}}
+	for _, g := range s.NodeGroups {
+		for _, m := range g.Status.Members {
+			var notes []string
+			if m.Outdated {
+				notes = append(notes, "outdated")
+			}
+			if m.Leaving {
+				notes = append(notes, "leaving")
+			}
+			if m.Error != nil {
+				notes = append(notes, m.Error.Error())
+			}
+			t = append(t, []string{m.Name, g.Spec.Name, string(m.State), m.Zone, addresses(m.Addresses), strings.Join(notes, ", ")})
+		}
+	}
+	return t
+}
+
+func (s statusResult) instanceTable() table {
+	t := table{{"INSTANCE", "STATE", "TYPE", "ZONE", "ADDRESSES", "NOTE"}}
+	for _, i := range s.Instances {
+		t = append(t, []string{
+			i.Spec.Name, string(i.Status.State), i.Status.MachineType, i.Status.Zone, addresses(i.Status.Addresses), message(i.Status.Error),
+		})
+	}
+	return t
+}
+
+func (s statusResult) balancerTable() table {
+	t := table{{"LOAD BALANCER", "STATE", "ADDRESS", "LISTENERS (BACKENDS)", "NOTE"}}
+	for _, lb := range s.LoadBalancers {
+		address := ""
+		if lb.Status.Address.IsValid() {
+			address = lb.Status.Address.String()
+		}
+		var listeners []string
+		for _, l := range lb.Status.Listeners {
+			listeners = append(listeners, fmt.Sprintf("%d/%s (%d)", l.Port, l.Protocol, len(l.Backends)))
+		}
+		t = append(t, []string{lb.Spec.Name, string(lb.Status.State), address, strings.Join(listeners, ", "), message(lb.Status.Error)})
+	}
+	return t
+}
+
+func (s statusResult) missingTable() table {
+	t := table{{"NOT IN THE CLOUD"}}
+	for _, ref := range s.missing {
+		t = append(t, []string{ref.String()})
+	}
+	return t
 }
 
 func addresses(list []provider.Address) string {
