@@ -1,11 +1,9 @@
 package groups_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,76 +13,6 @@ import (
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/groups"
 )
-
-// world is the mock's instances under a store that tests can tamper with.
-type world struct {
-	*mock.Cloud
-	*testing.T
-	store memory
-	// hidden are the names of the instances that lists leave out.
-	hidden []string
-	groups *provider.NodeGroupClient
-}
-
-type partial struct {
-	provider.InstanceDriver
-	hidden *[]string
-}
-
-func (p partial) List(ctx context.Context, r provider.ListRequest) ([]provider.Instance, error) {
-	all, err := p.InstanceDriver.List(ctx, r)
-	return slices.DeleteFunc(all, func(in provider.Instance) bool { return slices.Contains(*p.hidden, in.Spec.Name) }), err
-}
-
-func (w *world) NodeGroups() provider.NodeGroupDriver {
-	return groups.New(groups.Config{Instances: partial{w.Instances(), &w.hidden}, Store: &w.store})
-}
-
-// restart returns the client of a new process.
-func (w *world) restart() *provider.Client {
-	client, err := provider.NewClient(w, provider.Options{Owner: "test"})
-	require.NoError(w.T, err)
-	w.groups = client.NodeGroups
-	return client
-}
-
-func (w *world) ensure(spec provider.NodeGroupSpec) *provider.NodeGroup {
-	w.Helper()
-	group, err := w.groups.Ensure(w.Context(), spec)
-	require.NoError(w.T, err)
-	return group
-}
-
-func (w *world) count(op mock.Op) int {
-	return len(slices.DeleteFunc(w.Requests(), func(r mock.Request) bool { return r.Op != op }))
-}
-
-func run(t *testing.T, name string, f func(*testing.T, *world)) {
-	t.Run(name, func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			w := &world{Cloud: mock.New(mock.Config{}), T: t}
-			w.restart()
-			f(t, w)
-		})
-	})
-}
-
-// web has no size unless one is given.
-func web(size ...int) provider.NodeGroupSpec {
-	spec := provider.NodeGroupSpec{Name: "web", Template: provider.Template{MachineType: "small"}}
-	if len(size) > 0 {
-		spec.Size = &size[0]
-	}
-	return spec
-}
-
-func machines(g *provider.NodeGroup) []string {
-	var ids []string
-	for _, m := range g.Status.Members {
-		ids = append(ids, m.ProviderID)
-	}
-	return ids
-}
 
 func TestNoLiveMachineIsLostWithTheRecord(t *testing.T) {
 	for name, tamper := range map[string]func(store *memory, early groups.Record){
@@ -122,7 +50,7 @@ func TestNoLiveMachineIsLostWithTheRecord(t *testing.T) {
 func TestAPartialListChangesNothing(t *testing.T) {
 	run(t, "no replacement", func(t *testing.T, w *world) {
 		before := w.ensure(web(2))
-		w.hidden = []string{before.Status.Members[0].Name}
+		w.misread(misreads{unlisted: named(before.Status.Members[0].Name)})
 		w.ResetRequests()
 		assert.Equal(t, before, w.ensure(web(2)))
 		mend := w.Inject(mock.Fault{Op: mock.GetInstance})
