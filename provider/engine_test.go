@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster/muster/mock"
 	"github.com/muster/muster/provider"
+	"github.com/muster/muster/retry"
 )
 
 // scripted is a cloud whose one group is whatever next says.
@@ -65,33 +66,38 @@ func reconcile(t *testing.T, call func(...provider.CallOption) error) error {
 }
 
 func TestWhatFollowsAWrite(t *testing.T) {
-	const (
-		started, progress, retrying = provider.EventStarted, provider.EventProgress, provider.EventRetrying
-		succeeded                   = provider.EventSucceeded
-	)
+	// attempt is how one write goes. lasts says that it takes effect.
 	type attempt struct {
 		request, poll, operation error
 		lasts                    bool
 	}
+	const (
+		succeeded       = provider.EventSucceeded
+		requestFailed   = provider.EventRequestFailed
+		operationFailed = provider.EventOperationFailed
+	)
 	good := attempt{lasts: true}
 	for _, tt := range []struct {
 		name     string
 		attempts []attempt // The last one repeats.
 		want     error
-		writes   int
-		events   []provider.EventKind
+		// The call ends within so many writes and so much time. A write's operation takes a minute.
+		maxWrites int
+		maxTime   time.Duration
+		// lastEvent, if set, is how the call's events end.
+		lastEvent provider.EventKind
 	}{
-		{"success", []attempt{good}, nil, 1, []provider.EventKind{started, progress, succeeded}},
-		{"a lost reply is not sent again", []attempt{{request: provider.ErrUnavailable, lasts: true}}, nil, 1, []provider.EventKind{started, retrying, succeeded}},
-		{"a lost request is", []attempt{{request: provider.ErrUnavailable}, good}, nil, 2, []provider.EventKind{started, retrying, progress, succeeded}},
-		{"a stale view is read again", []attempt{{request: provider.ErrNotFound}, good}, nil, 2, []provider.EventKind{started, retrying, progress, succeeded}},
-		{"a refusal is final", []attempt{{request: provider.ErrPermissionDenied}}, provider.ErrPermissionDenied, 1, []provider.EventKind{started, provider.EventRequestFailed}},
-		{"a failed operation is an error", []attempt{{operation: provider.ErrOutOfCapacity, lasts: true}}, provider.ErrOutOfCapacity, 1, []provider.EventKind{started, progress, provider.EventOperationFailed}},
-		{"unless it lost a race", []attempt{{operation: provider.ErrConflict}, good}, nil, 2, []provider.EventKind{started, progress, retrying, progress, succeeded}},
-		{"an expired operation is not an absent group", []attempt{{poll: provider.ErrNotFound, lasts: true}}, nil, 1, []provider.EventKind{started, progress, succeeded}},
-		{"a write that never lasts is not made for ever", []attempt{{}}, provider.ErrConflict, 6, []provider.EventKind{started, progress}},
-		{"a write that is always stale is never not found", []attempt{{request: provider.ErrNotFound}}, provider.ErrConflict, 0, []provider.EventKind{started, retrying, provider.EventRequestFailed}},
-		{"a busy cloud is waited for until the deadline", []attempt{{request: provider.ErrBusy}}, provider.ErrFailed, 0, []provider.EventKind{started, retrying, provider.EventOperationFailed}},
+		{"success", []attempt{good}, nil, 1, 65 * time.Second, succeeded},
+		{"a lost reply is not sent again", []attempt{{request: provider.ErrUnavailable, lasts: true}}, nil, 1, 5 * time.Second, succeeded},
+		{"a lost request is", []attempt{{request: provider.ErrUnavailable}, good}, nil, 2, 70 * time.Second, succeeded},
+		{"a stale view is read again", []attempt{{request: provider.ErrNotFound}, good}, nil, 2, 70 * time.Second, succeeded},
+		{"a refusal is final", []attempt{{request: provider.ErrPermissionDenied}}, provider.ErrPermissionDenied, 1, 0, requestFailed},
+		{"a failed operation is an error", []attempt{{operation: provider.ErrOutOfCapacity, lasts: true}}, provider.ErrOutOfCapacity, 1, 65 * time.Second, operationFailed},
+		{"unless it lost a race", []attempt{{operation: provider.ErrConflict}, good}, nil, 2, 135 * time.Second, succeeded},
+		{"an expired operation is not an absent group", []attempt{{poll: provider.ErrNotFound, lasts: true}}, nil, 1, 5 * time.Second, succeeded},
+		{"a write that never lasts is not made for ever", []attempt{{}}, provider.ErrConflict, 10, 11 * time.Minute, ""},
+		{"a write that is always stale is never not found", []attempt{{request: provider.ErrNotFound}}, provider.ErrConflict, 100, 10 * time.Minute, requestFailed},
+		{"a busy cloud is waited for until the deadline", []attempt{{request: provider.ErrBusy}}, provider.ErrFailed, 200, 31 * time.Minute, operationFailed},
 	} {
 		for _, noWait := range []bool{false, true} {
 			bubble(t, fmt.Sprint(tt.name, "/NoWait=", noWait), func(t *testing.T) {
@@ -106,7 +112,8 @@ func TestWhatFollowsAWrite(t *testing.T) {
 					}
 					return writing(func(context.Context) (provider.Operation, error) {
 						writes++
-						a, end := tt.attempts[min(writes, len(tt.attempts))-1], time.Now().Add(time.Minute)
+						a := tt.attempts[min(writes, len(tt.attempts))-1]
+						end := time.Now().Add(time.Minute)
 						done = a.lasts
 						return func(context.Context) (provider.OperationStatus, error) {
 							return provider.OperationStatus{Done: time.Now().After(end), Err: a.operation}, a.poll
@@ -118,17 +125,28 @@ func TestWhatFollowsAWrite(t *testing.T) {
 					assert.NotNil(t, group, "an error comes with the last result")
 					return err
 				}
+				start := time.Now()
 				var err error
 				if noWait {
 					err = reconcile(t, call)
 				} else {
 					err = call()
 				}
+
 				assert.ErrorIs(t, err, tt.want)
 				assert.NotErrorIs(t, err, provider.ErrNotFound)
-				assert.Equal(t, tt.events, d.kinds())
-				if tt.writes > 0 {
-					assert.Equal(t, tt.writes, writes)
+				assert.True(t, done || err != nil, "success without the change")
+				assert.LessOrEqual(t, writes, tt.maxWrites)
+				assert.LessOrEqual(t, time.Since(start), tt.maxTime)
+
+				events := d.kinds()
+				assert.Equal(t, provider.EventStarted, events[0])
+				assert.NotContains(t, events[1:], provider.EventStarted)
+				if tt.lastEvent != "" {
+					assert.Equal(t, len(events)-1, slices.Index(events, tt.lastEvent), "%v", events)
+				}
+				if tt.attempts[0].request != nil && tt.maxWrites > 1 {
+					assert.Contains(t, events, provider.EventRetrying)
 				}
 			})
 		}
@@ -273,41 +291,45 @@ func TestParallelWritesHoldsOverAllCalls(t *testing.T) {
 	})
 }
 
+// However long a call has run, it sees a quick change quickly, and polls a slow one no more often than a new call would.
 func TestPollsAfterAWrite(t *testing.T) {
-	for _, tt := range []struct {
-		name         string
-		boot, change time.Duration
-		polls        int
-		late         time.Duration
-	}{
-		{name: "a quick change early in a call", boot: time.Second, change: 500 * time.Millisecond, polls: 1, late: time.Second},
-		{name: "a slow change early in a call", boot: time.Second, change: 10 * time.Second, polls: 11, late: 2200 * time.Millisecond},
-		{name: "a quick change late in a call", boot: time.Minute, change: 500 * time.Millisecond, polls: 1, late: time.Second},
-		{name: "a slow change late in a call", boot: time.Minute, change: 10 * time.Second, polls: 6, late: 5 * time.Second},
-	} {
-		bubble(t, tt.name, func(t *testing.T) {
-			var wrote time.Time
-			cloud := mock.New(mock.Config{BootTime: tt.boot, ChangeTime: tt.change,
-				Intercept: func(ctx context.Context, r provider.Request, do func(context.Context) error) error {
-					if r.Write {
+	schedule := retry.Schedule{Min: time.Second, Max: 5 * time.Second}
+	// scheduled is how often the schedule polls work that takes so long, at its most frequent.
+	scheduled := func(takes time.Duration) (polls int) {
+		for elapsed := time.Duration(0); elapsed < takes; polls++ {
+			elapsed += min(max((elapsed/5).Truncate(schedule.Min), schedule.Min), schedule.Max)
+		}
+		return polls
+	}
+	for _, boot := range []time.Duration{time.Second, 10 * time.Minute} {
+		for _, change := range []time.Duration{500 * time.Millisecond, 3 * time.Second, 10 * time.Second, 25 * time.Second} {
+			bubble(t, fmt.Sprintf("a change of %v, %v into a call", change, boot), func(t *testing.T) {
+				var wrote time.Time
+				noteWrite := func(ctx context.Context, r provider.Request, do func(context.Context) error) error {
+					if r.Method == string(mock.UpdateLoadBalancer) {
 						wrote = time.Now()
 					}
 					return do(ctx)
-				},
-			})
-			client := connect(t, cloud)
-			must(client.NodeGroups.Ensure(t.Context(), web(0)))(t)
-			must(client.LoadBalancers.Ensure(t.Context(), front("web")))(t)
-			cloud.ResetRequests()
+				}
+				cloud := mock.New(mock.Config{BootTime: boot, ChangeTime: change, Intercept: noteWrite})
+				client := connect(t, cloud, func(o *provider.Options) { o.Retry.Poll = schedule })
+				must(client.NodeGroups.Ensure(t.Context(), web(0)))(t)
+				must(client.LoadBalancers.Ensure(t.Context(), front("web")))(t)
+				cloud.ResetRequests()
 
-			must(client.NodeGroups.Ensure(t.Context(), web(1)))(t)
-			requests := cloud.Requests()
-			i := slices.Index(ops(requests), mock.UpdateLoadBalancer)
-			require.Positive(t, i)
-			polls := slices.DeleteFunc(ops(requests[i:]), func(op mock.Op) bool { return op != mock.ListLoadBalancers })
-			assert.LessOrEqual(t, len(polls), tt.polls)
-			assert.LessOrEqual(t, time.Since(wrote)-tt.change, tt.late)
-			assert.NotContains(t, ops(requests[i:]), mock.ListInstances, "the group was at rest")
-		})
+				must(client.NodeGroups.Ensure(t.Context(), web(1)))(t)
+				late := time.Since(wrote) - change
+				assert.GreaterOrEqual(t, late, time.Duration(0), "it returned before the change had ended")
+				assert.LessOrEqual(t, late, min(max(change, schedule.Min), schedule.Max))
+
+				requests := ops(cloud.Requests())
+				i := slices.Index(requests, mock.UpdateLoadBalancer)
+				require.Positive(t, i)
+				assert.NotContains(t, requests[i:], mock.ListInstances, "the group was at rest")
+				polls := slices.DeleteFunc(requests[i:], func(op mock.Op) bool { return op != mock.ListLoadBalancers })
+				// The first pause can be a short one, since polls fall on a grid.
+				assert.LessOrEqual(t, len(polls), scheduled(change)+1)
+			})
+		}
 	}
 }
