@@ -50,12 +50,6 @@ type Config struct {
 	BeforeCreate func(provider.NodeGroupSpec, *container.NodePool) error
 }
 
-// Provider is one GKE cluster. It is safe for concurrent use.
-type Provider struct {
-	compute *gce.Provider
-	pools   *pools
-}
-
 // New finds credentials, and makes no request to either API.
 func New(ctx context.Context, config Config) (*Provider, error) {
 	config.Project = cmp.Or(config.Project, os.Getenv("GOOGLE_CLOUD_PROJECT"), os.Getenv("CLOUDSDK_CORE_PROJECT"))
@@ -102,46 +96,4 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		region:       region,
 		beforeCreate: config.BeforeCreate,
 	}}, nil
-}
-
-// Capabilities implements [provider.Provider].
-func (p *Provider) Capabilities() provider.Capabilities {
-	c := p.compute.Capabilities()
-	c.Name = providerName
-	c.NativeRollouts = true
-	c.GPULabel = "cloud.google.com/gke-accelerator"
-	c.MaxLabels = min(c.MaxLabels, maxLabels)
-	c.MaxGroupSize = 0
-	c.NodeGroups = &provider.Support{
-		Names: provider.TextRule{MaxLength: 40, Pattern: namePattern}, UniqueNames: true,
-		Fields: []provider.Field{
-			provider.FieldBounds, provider.FieldZones, provider.FieldMaxSurge, provider.FieldMaxUnavailable,
-			provider.FieldProgressDeadline, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet,
-			provider.FieldLabels, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldSpot,
-			provider.FieldAccelerators, provider.FieldReservation, provider.FieldPlacement,
-			provider.FieldAdditionalNetworks, provider.FieldNodeLabels, provider.FieldTaints,
-		},
-	}
-	return c
-}
-
-// NodeGroups implements [provider.Provider].
-func (p *Provider) NodeGroups() provider.NodeGroupDriver { return p.pools }
-
-// Instances implements [provider.Provider].
-func (p *Provider) Instances() provider.InstanceDriver { return instances{p.compute.Instances()} }
-
-// LoadBalancers implements [provider.Provider].
-func (p *Provider) LoadBalancers() provider.LoadBalancerDriver {
-	return loadBalancers{p.compute.LoadBalancers()}
-}
-
-// Zones lists the zones of the cluster's region. A pool may use any of them.
-func (p *Provider) Zones(ctx context.Context, r provider.ZonesRequest) ([]provider.Zone, error) {
-	return p.compute.Zones(ctx, r)
-}
-
-// MachineType implements [provider.Provider].
-func (p *Provider) MachineType(ctx context.Context, r provider.MachineTypeRequest) (*provider.MachineType, error) {
-	return p.compute.MachineType(ctx, r)
 }

@@ -39,19 +39,20 @@ func outcome(op *container.Operation) *provider.Error {
 	name := ""
 	message := op.StatusMessage
 	if op.Error != nil && (op.Error.Code != 0 || op.Error.Message != "") {
-		name = code.Code_name[int32(op.Error.Code)]
-		message = cmp.Or(op.Error.Message, message) //nolint:gosec // An int32 in the API.
+		name = code.Code_name[int32(op.Error.Code)] //nolint:gosec // An int32 in the API.
+		message = cmp.Or(op.Error.Message, message)
 	}
 	if name == "" && message == "" {
 		return nil // Conditions alone may be warnings.
 	}
-	e := cause(name, message, slices.Concat(op.NodepoolConditions, op.ClusterConditions))
+	e := bestCause(name, message, slices.Concat(op.NodepoolConditions, op.ClusterConditions))
 	e.RequestID = op.Name
 	return e
 }
 
-// cause picks the most telling of a message and some conditions, or returns nil if there are none.
-func cause(name, message string, conditions []*container.StatusCondition) (e *provider.Error) {
+// bestCause returns the first error with a specific code among a message and some
+// conditions, or else the first error. It returns nil if there are none.
+func bestCause(name, message string, conditions []*container.StatusCondition) (e *provider.Error) {
 	consider := func(name, message string) {
 		next := gcp.Lasting(name, elapsed.ReplaceAllString(message, ""))
 		if next.Code == provider.ErrFailed && strings.Contains(message, "is already being used by") {
@@ -70,15 +71,16 @@ func cause(name, message string, conditions []*container.StatusCondition) (e *pr
 	return e
 }
 
-// inStatus says that a pool is there in spite of its failure, which a caller
+// withPoolStatus says that a pool is there in spite of its failure, which a caller
 // whose create failed would not expect.
-func inStatus(status string, e *provider.Error) *provider.Error {
+func withPoolStatus(status string, e *provider.Error) *provider.Error {
 	e = new(*e)
 	e.Message = "the pool exists, in " + status + ": " + e.Message
 	return e
 }
 
-func exhausted(e *provider.Error) bool {
+// isShortage reports whether e is a lack of capacity or quota.
+func isShortage(e *provider.Error) bool {
 	return e != nil && (e.Code == provider.ErrOutOfCapacity || e.Code == provider.ErrQuotaExceeded)
 }
 

@@ -103,6 +103,7 @@ type LoadBalancerExtension gce.LoadBalancerExtension
 // ProviderName implements [provider.Extension].
 func (LoadBalancerExtension) ProviderName() string { return providerName }
 
+// rename returns only the extension of the provider from, under the name to.
 func rename(e provider.Extensions, from, to string) provider.Extensions {
 	if len(e[from]) == 0 {
 		return nil
@@ -110,7 +111,7 @@ func rename(e provider.Extensions, from, to string) provider.Extensions {
 	return provider.Extensions{to: e[from]}
 }
 
-// renameFields makes an answer of gce's name the fields that the caller wrote.
+// renameFields turns "extensions.gce" into "extensions.gke" in the fields that a step or an error names.
 func renameFields(step provider.Step, err error) (provider.Step, error) {
 	renamed := func(field string) string {
 		if rest, ok := strings.CutPrefix(field, "extensions."+computeName); ok {

@@ -35,7 +35,7 @@ func (d *pools) List(ctx context.Context, r provider.ListRequest) ([]provider.No
 	if err != nil {
 		return nil, classify(err)
 	}
-	var views []*view
+	var views []*poolView
 	for _, pool := range reply.NodePools {
 		if v := d.newView(pool.Name, pool); r.IncludeUnowned || v.record.marks.Owner == r.Owner {
 			views = append(views, v)
@@ -62,69 +62,24 @@ func (d *pools) Read(ctx context.Context, r provider.ReadRequest) (provider.Node
 	return v, nil
 }
 
-func (d *pools) read(ctx context.Context, name string) (*view, error) {
-	// The SDK puts the name in the path unescaped, and only the path tells the
-	// deletion of a pool from that of its cluster. Every write comes from a view.
+func (d *pools) read(ctx context.Context, name string) (*poolView, error) {
+	// The SDK puts the name in the path unescaped, so a bad name could turn the deletion
+	// of a pool into that of its cluster. Every write comes from a view, so this check covers them all.
 	if !namePattern.MatchString(name) {
 		return nil, provider.Invalid("name", "%q must match %s", name, namePattern)
 	}
 	pool, err := d.api.Get(d.path(name)).Context(ctx).Do()
-	switch err = classify(err); {
+	err = classify(err)
+	switch {
 	case errors.Is(err, provider.ErrNotFound):
-		return &view{d: d, name: name}, nil
+		return &poolView{driver: d, name: name}, nil
 	case err != nil:
 		return nil, err
 	case pool.Name != name:
 		return nil, provider.Errorf(provider.ErrUnavailable, "the reply does not describe the node pool")
 	}
 	v := d.newView(name, pool)
-	return v, d.readZones(ctx, []*view{v})
+	return v, d.readZones(ctx, []*poolView{v})
 }
 
 func (d *pools) path(pool string) string { return d.cluster + "/nodePools/" + pool }
-
-func (d *pools) readCluster(ctx context.Context) (*container.Cluster, error) {
-	return d.clusterReads.Get(ctx, struct{}{}, func(ctx context.Context) (*container.Cluster, error) {
-		cluster, err := d.clusters.Get(d.cluster).Fields("locations,network").Context(ctx).Do()
-		switch {
-		case err != nil:
-			return nil, classify(err)
-		case len(cluster.Locations) == 0:
-			return nil, provider.Errorf(provider.ErrUnavailable, "the reply does not describe the cluster")
-		}
-		d.network.Store(&cluster.Network)
-		return cluster, nil
-	})
-}
-
-// checkNetwork accepts the cluster's network, so that one template can serve several clouds.
-func (d *pools) checkNetwork(ctx context.Context, network string) error {
-	if network == "" {
-		return nil
-	}
-	if d.network.Load() == nil {
-		if _, err := d.readCluster(ctx); err != nil {
-			return err
-		}
-	}
-	if ours := *d.network.Load(); !sameName(network, ours) {
-		return provider.Invalid(string(provider.FieldNetwork), "nodes are on the cluster's network, %q, not on %q", ours, network)
-	}
-	return nil
-}
-
-// checkMachineType gives the field at fault, which GKE's own refusal would not.
-func (d *pools) checkMachineType(ctx context.Context, name string, zones []string) error {
-	for _, zone := range zones {
-		found, err := gcp.Find(ctx, d.compute.MachineTypes.Get(d.compute.Project, zone, name).Fields("name"))
-		switch {
-		case errors.Is(err, provider.ErrInvalid):
-			return provider.Invalid(string(provider.FieldZones), "%s", provider.AsError(err).Message)
-		case err != nil:
-			return err
-		case found == nil:
-			return provider.Invalid("template.machineType", "there is no machine type %q in %s", name, zone)
-		}
-	}
-	return nil
-}

@@ -20,12 +20,12 @@ import (
 const (
 	operationFields = "name,operationType,status,statusMessage,error,nodepoolConditions,clusterConditions,targetLink,startTime,endTime,progress/metrics"
 	// In a stockout GKE keeps an operation running for half an hour or so. One that
-	// lasts longer than is usual gets a look at its pool's nodes now and then.
-	lookAfter = 6 * time.Minute
-	lookEvery = 2 * time.Minute
+	// has run for checkNodesAfter has its pool's nodes checked for a shortage, every checkNodesEvery.
+	checkNodesAfter = 6 * time.Minute
+	checkNodesEvery = 2 * time.Minute
 )
 
-// operations reads those of one cluster.
+// operations reads and polls the GKE operations of one cluster.
 type operations struct {
 	api               *container.ProjectsLocationsOperationsService
 	location, cluster string
@@ -64,8 +64,8 @@ func (o *operations) list(ctx context.Context) ([]*container.Operation, error) {
 	})
 }
 
-// on returns the operations on a pool or its nodes, newest first.
-func (o *operations) on(ctx context.Context, pool string) ([]*container.Operation, error) {
+// onPool returns the operations on a pool or its nodes, newest first.
+func (o *operations) onPool(ctx context.Context, pool string) ([]*container.Operation, error) {
 	all, err := o.list(ctx)
 	// What comes before may have the project's number, and "zones" or "locations".
 	target := "/clusters/" + o.cluster + "/nodePools/" + pool + "/"
@@ -74,8 +74,8 @@ func (o *operations) on(ctx context.Context, pool string) ([]*container.Operatio
 	return ops, err
 }
 
-// outlast polls an operation that only stands in the way, so its failure is none of ours.
-func (o *operations) outlast(op *container.Operation) provider.Operation {
+// awaitIgnoringFailure polls an operation that is not ours, and only has to end before we can write.
+func (o *operations) awaitIgnoringFailure(op *container.Operation) provider.Operation {
 	poll := o.await(op)
 	return func(ctx context.Context) (provider.OperationStatus, error) {
 		status, err := poll(ctx)
@@ -121,36 +121,42 @@ func (d *pools) follow(op *container.Operation, pool string) provider.Operation 
 		return poll
 	}
 	var mu sync.Mutex
-	next := time.Now().Add(lookAfter)
+	next := time.Now().Add(checkNodesAfter)
 	due := func() bool {
 		mu.Lock()
 		defer mu.Unlock()
 		if time.Now().Before(next) {
 			return false
 		}
-		next = time.Now().Add(lookEvery)
+		next = time.Now().Add(checkNodesEvery)
 		return true
 	}
 	return func(ctx context.Context) (provider.OperationStatus, error) {
 		status, err := poll(ctx)
-		leftBehind := status.Err != nil && op.OperationType == "CREATE_NODE_POOL"
-		if err != nil || (!leftBehind && (status.Done || !due())) {
+		if err != nil {
 			return status, err
 		}
-		// The look only adds to what is known, so its own failure does not matter.
+		createFailed := status.Err != nil && op.OperationType == "CREATE_NODE_POOL"
+		worthReading := createFailed || (!status.Done && due())
+		if !worthReading {
+			return status, nil
+		}
+
+		// Reading the pool only adds detail to the status, so a failed read is ignored.
 		switch v, err := d.read(ctx, pool); {
 		case err != nil || v.pool == nil:
-		case leftBehind:
-			status.Err = inStatus(v.pool.Status, provider.AsError(status.Err))
-		case exhausted(v.failure):
-			status.Done, status.Err = true, inStatus(v.pool.Status, v.failure)
+		case createFailed:
+			status.Err = withPoolStatus(v.pool.Status, provider.AsError(status.Err))
+		case isShortage(v.failure):
+			status.Done = true
+			status.Err = withPoolStatus(v.pool.Status, v.failure)
 		}
 		return status, nil
 	}
 }
 
-// write wraps a call to GKE about one pool.
-func write[C interface {
+// poolWrite wraps a call to GKE about one pool.
+func poolWrite[C interface {
 	Context(context.Context) C
 	Do(...googleapi.CallOption) (*container.Operation, error)
 }](d *pools, pool, summary string, call C) provider.Write {

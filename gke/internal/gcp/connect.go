@@ -71,7 +71,7 @@ func (c *Connection) Options(endpoint string) ([]option.ClientOption, error) {
 		return options, nil
 	}
 	u, err := url.Parse(endpoint)
-	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+	if err != nil || u.Host == "" || !slices.Contains([]string{"http", "https"}, u.Scheme) {
 		return nil, provider.Invalid("Endpoint", "must be an http or https URL")
 	}
 	// Without a final slash, the SDK would drop the last segment.

@@ -45,56 +45,70 @@ var missingProject = regexp.MustCompile(`'projects/[^/']*' was not found`)
 
 func classifyReply(reply *googleapi.Error) *provider.Error {
 	e := &provider.Error{Message: scrub(reply.Message), RetryAfter: retry.AfterHeader(reply.Header), Err: reply}
-	reasons := reasonsOf(reply)
-	has := func(wanted ...string) bool {
-		return slices.ContainsFunc(reasons, func(r string) bool { return slices.Contains(wanted, r) })
-	}
-	status := reply.Code
-	switch {
-	case has("CLUSTER_ALREADY_HAS_OPERATION", "resourceNotReady", "operationInProgress") || saysBusy(reply.Message):
-		e.Code = provider.ErrBusy
-	// Throttling comes as 403, in words that begin "Quota exceeded", so only the reason tells.
-	case has("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED", "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"):
-		e.Code = provider.ErrThrottled
-	case has("quotaExceeded", "QUOTA_EXCEEDED"):
-		e.Code = provider.ErrQuotaExceeded
-	case exhaustion(reply.Message) != "":
-		e.Code = exhaustion(reply.Message)
-	case status == http.StatusTooManyRequests:
-		e.Code = provider.ErrThrottled
-	case status == http.StatusUnauthorized:
-		e.Code = provider.ErrUnauthenticated
-	case status == http.StatusForbidden:
-		e.Code = provider.ErrPermissionDenied
-	case status == http.StatusNotFound && !has("notFound", "NOT_FOUND"):
-		// A proxy said this, and it knows nothing of the resource.
-		e.Code = provider.ErrUnavailable
-	case status == http.StatusNotFound && missingProject.MatchString(reply.Message):
+	why := reasonsOf(reply)
+	e.Code = cmp.Or(codeByCause(reply, why), codeByStatus(reply, why))
+	if e.Code == provider.ErrNotFound && missingProject.MatchString(reply.Message) {
 		e.Code = provider.ErrInvalid
 		e.Field = "Project"
-	case status == http.StatusNotFound:
-		e.Code = provider.ErrNotFound
-	case has("resourceInUseByAnotherResource", "resourceIsProtected", "instanceInMultipleLoadBalancedIgs"):
-		e.Code = provider.ErrInUse
-	case status == http.StatusConflict || (status == http.StatusPreconditionFailed && !saysPolicy(reply.Message)):
-		e.Code = provider.ErrConflict
-	case status == http.StatusPreconditionFailed:
-		e.Code = provider.ErrPermissionDenied
-	case status == http.StatusNotImplemented:
-		e.Code = provider.ErrUnsupported
-	case status >= http.StatusInternalServerError || status == http.StatusRequestTimeout:
-		e.Code = provider.ErrUnavailable
-	case status == http.StatusBadRequest && !has("failedPrecondition", "FAILED_PRECONDITION"):
-		e.Code = provider.ErrInvalid
-	default:
-		e.Code = provider.ErrFailed
 	}
-	e.Message = cmp.Or(e.Message, fmt.Sprintf("%d %s", status, http.StatusText(status)))
+	e.Message = cmp.Or(e.Message, fmt.Sprintf("%d %s", reply.Code, http.StatusText(reply.Code)))
 	return e
 }
 
+// codeByCause returns the code for a cause that decides it whatever the HTTP status, or "".
+func codeByCause(reply *googleapi.Error, why reasons) provider.Code {
+	switch {
+	case why.has("CLUSTER_ALREADY_HAS_OPERATION", "resourceNotReady", "operationInProgress") || saysBusy(reply.Message):
+		return provider.ErrBusy
+	// Throttling comes as 403, in words that begin "Quota exceeded", so only the reason tells.
+	case why.has("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED", "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"):
+		return provider.ErrThrottled
+	case why.has("quotaExceeded", "QUOTA_EXCEEDED"):
+		return provider.ErrQuotaExceeded
+	}
+	return exhaustion(reply.Message)
+}
+
+// codeByStatus returns the code for a reply's HTTP status, as its reasons refine it.
+func codeByStatus(reply *googleapi.Error, why reasons) provider.Code {
+	status := reply.Code
+	switch {
+	case status == http.StatusTooManyRequests:
+		return provider.ErrThrottled
+	case status == http.StatusUnauthorized:
+		return provider.ErrUnauthenticated
+	case status == http.StatusForbidden:
+		return provider.ErrPermissionDenied
+	case status == http.StatusNotFound && why.has("notFound", "NOT_FOUND"):
+		return provider.ErrNotFound
+	case status == http.StatusNotFound:
+		// A 404 with no reason comes from a proxy, which knows nothing of the resource.
+		return provider.ErrUnavailable
+	case why.has("resourceInUseByAnotherResource", "resourceIsProtected", "instanceInMultipleLoadBalancedIgs"):
+		return provider.ErrInUse
+	case status == http.StatusPreconditionFailed && saysPolicy(reply.Message):
+		return provider.ErrPermissionDenied
+	case status == http.StatusConflict, status == http.StatusPreconditionFailed:
+		return provider.ErrConflict
+	case status == http.StatusNotImplemented:
+		return provider.ErrUnsupported
+	case status >= http.StatusInternalServerError, status == http.StatusRequestTimeout:
+		return provider.ErrUnavailable
+	case status == http.StatusBadRequest && !why.has("failedPrecondition", "FAILED_PRECONDITION"):
+		return provider.ErrInvalid
+	}
+	return provider.ErrFailed
+}
+
+// reasons are the machine-readable causes in an error reply.
+type reasons []string
+
+func (r reasons) has(wanted ...string) bool {
+	return slices.ContainsFunc(r, func(reason string) bool { return slices.Contains(wanted, reason) })
+}
+
 // reasonsOf gathers the three places where a reply can name its cause.
-func reasonsOf(reply *googleapi.Error) []string {
+func reasonsOf(reply *googleapi.Error) reasons {
 	var body struct {
 		Error struct {
 			Status  string
@@ -102,14 +116,14 @@ func reasonsOf(reply *googleapi.Error) []string {
 		}
 	}
 	_ = json.Unmarshal([]byte(reply.Body), &body) // The body need not be JSON.
-	reasons := []string{body.Error.Status}
+	all := reasons{body.Error.Status}
 	for _, detail := range body.Error.Details {
-		reasons = append(reasons, detail.Reason)
+		all = append(all, detail.Reason)
 	}
 	for _, item := range reply.Errors {
-		reasons = append(reasons, item.Reason)
+		all = append(all, item.Reason)
 	}
-	return reasons
+	return all
 }
 
 // Failure is the error that ended an operation or a member's last attempt.
@@ -170,12 +184,12 @@ func exhaustion(text string) provider.Code {
 
 // saysBusy knows the wordings in which GKE refuses a write to a busy cluster.
 func saysBusy(text string) bool {
-	return containsAny(text, "is running incompatible operation", "is currently being created, deleted, updated or repaired") ||
-		(strings.Contains(text, "is currently") && strings.Contains(text, "Please wait and try again")) ||
-		strings.Contains(text, "Too many operations")
+	asksToWait := strings.Contains(text, "is currently") && strings.Contains(text, "Please wait and try again")
+	return asksToWait || containsAny(text,
+		"is running incompatible operation", "is currently being created, deleted, updated or repaired", "Too many operations")
 }
 
-// saysPolicy tells the conditions that are no race from a stale fingerprint.
+// saysPolicy reports whether a failed precondition is a rule that no retry satisfies, rather than a stale fingerprint.
 func saysPolicy(text string) bool {
 	return containsAny(text, "constraints/", "Unsupported TPU configuration")
 }

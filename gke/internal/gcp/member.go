@@ -57,17 +57,18 @@ func (c *Compute) member(manager Resource, listed *compute.ManagedInstance) Memb
 	}
 	state := State(listed.InstanceStatus)
 	failure := lastFailure(listed)
+	notUp := !born || state == provider.StateStopping || state == provider.StateStopped
 	switch action := listed.CurrentAction; {
 	case action == "DELETING" || action == "ABANDONING":
 		m.State = provider.StateDeleting
 		m.Leaving = true
 	// The group tries for ever, and the errors of one attempt still show during the next.
-	case failure != nil && action != "NONE" && (!born || state == provider.StateStopping || state == provider.StateStopped):
+	case failure != nil && action != "NONE" && notUp:
 		m.State = provider.StateFailed
 		m.Error = failure
 	case !born:
 		m.State = provider.StateUnborn
-	case action == "NONE" || action == "REFRESHING" || action == "STOPPING" || action == "SUSPENDING":
+	case slices.Contains([]string{"NONE", "REFRESHING", "STOPPING", "SUSPENDING"}, action):
 		m.State = state
 	default:
 		m.State = provider.StatePending
@@ -106,7 +107,8 @@ func (c *Compute) Describe(ctx context.Context, members []Member) ([]Member, err
 	}
 	for i := range members {
 		if machine := machines[members[i].Name]; machine != nil && members[i].ProviderID != "" {
-			members[i].Addresses, members[i].CreatedAt = Addresses(machine), Time(machine.CreationTimestamp)
+			members[i].Addresses = Addresses(machine)
+			members[i].CreatedAt = Time(machine.CreationTimestamp)
 		}
 	}
 	slices.SortStableFunc(members, OldestFirst)

@@ -48,7 +48,8 @@ func ParseResource(link string) (Resource, bool) {
 	default:
 		return Resource{}, false
 	}
-	r.Collection, r.Name = parts[len(parts)-2], parts[len(parts)-1]
+	r.Collection = parts[len(parts)-2]
+	r.Name = parts[len(parts)-1]
 	if !kindPattern.MatchString(r.Collection) || !NamePattern.MatchString(r.Name) {
 		return Resource{}, false
 	}
@@ -99,8 +100,9 @@ func (r Resource) ProviderID() string { return "gce://" + r.Project + "/" + r.Zo
 func ParseProviderID(id string) (Resource, error) {
 	rest, ok := strings.CutPrefix(id, "gce://")
 	parts := strings.Split(rest, "/")
-	if !ok || len(parts) != 3 || !projectPattern.MatchString(parts[0]) ||
-		slices.ContainsFunc(parts[1:], func(s string) bool { return !NamePattern.MatchString(s) }) {
+	hasShape := ok && len(parts) == 3
+	badName := func(s string) bool { return !NamePattern.MatchString(s) }
+	if !hasShape || !projectPattern.MatchString(parts[0]) || slices.ContainsFunc(parts[1:], badName) {
 		return Resource{}, provider.Invalid("providerID", "%q is not of the form gce://PROJECT/ZONE/NAME", id)
 	}
 	return Resource{Project: parts[0], Zone: parts[1], Collection: "instances", Name: parts[2]}, nil

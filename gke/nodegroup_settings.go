@@ -3,9 +3,7 @@ package gke
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -52,10 +50,11 @@ type settings struct {
 	gke NodeGroupExtension
 }
 
-// spec packs the settings, without their size.
+// spec returns the settings as a portable spec, without their size.
 func (s settings) spec() provider.NodeGroupSpec {
 	spec := s.NodeGroupSpec
-	spec.Size, spec.Extensions = nil, provider.Extend(s.gke)
+	spec.Size = nil
+	spec.Extensions = provider.Extend(s.gke)
 	return spec
 }
 
@@ -96,8 +95,11 @@ func templateOf(pool *container.NodePool, config *container.NodeConfig) provider
 			t.Reservation = &provider.Reservation{Affinity: affinity, Name: cmp.Or(r.Values...)}
 		}
 	}
-	if p := pool.PlacementPolicy; p != nil && (p.Type == compact || p.TpuTopology != "" || p.PolicyName != "") {
-		t.Placement = &provider.Placement{Compact: p.Type == compact, TPUTopology: p.TpuTopology, Policy: p.PolicyName}
+	if p := pool.PlacementPolicy; p != nil {
+		placement := provider.Placement{Compact: p.Type == compact, TPUTopology: p.TpuTopology, Policy: p.PolicyName}
+		if placement != (provider.Placement{}) {
+			t.Placement = &placement
+		}
 	}
 	if n := pool.NetworkConfig; n != nil {
 		t.Subnet = gcp.LastSegment(n.Subnetwork)
@@ -142,129 +144,7 @@ func extensionOf(pool *container.NodePool, config *container.NodeConfig) NodeGro
 	return e
 }
 
-// over returns what a pool that has the settings have and runs the given version
-// should become. It differs from have exactly where the pool has drifted.
-func (s settings) over(have settings, version string) settings {
-	s.Zones = or(s.Zones, have.Zones)
-	if s.Rollout.MaxSurge == nil {
-		s.Rollout.MaxSurge = have.Rollout.MaxSurge
-		s.Rollout.MaxUnavailable = have.Rollout.MaxUnavailable
-	}
-	s.Template, s.gke = templateOver(s.Template, have.Template), s.gke.over(have.gke)
-	if slices.Compare(versionNumbers(version), versionNumbers(s.gke.Version)) >= 0 {
-		s.gke.Version = ""
-	}
-	return s
-}
-
-func templateOver(t, have provider.Template) provider.Template {
-	t.Image = cmp.Or(t.Image, have.Image)
-	t.Spot = t.Spot || have.Spot
-	t.DiskGB = cmp.Or(t.DiskGB, have.DiskGB)
-	t.DiskType = cmp.Or(t.DiskType, have.DiskType)
-	t.Accelerators = or(t.Accelerators, have.Accelerators)
-	if t.Placement == nil || (have.Placement != nil && satisfies(*have.Placement, *t.Placement)) {
-		t.Placement = have.Placement
-	}
-	if t.Reservation == nil || (t.Reservation.Affinity == provider.ReservationAny && have.Reservation == nil) {
-		t.Reservation = have.Reservation
-	}
-	// The network is the cluster's, and GKE may spell the others out.
-	t.Network = ""
-	if t.Subnet == "" || sameName(t.Subnet, have.Subnet) {
-		t.Subnet = have.Subnet
-	}
-	if len(t.AdditionalNetworks) == 0 || slices.EqualFunc(t.AdditionalNetworks, have.AdditionalNetworks, func(a, b provider.NetworkAttachment) bool {
-		return sameName(a.Network, b.Network) && (a.Subnet == "" || sameName(a.Subnet, b.Subnet))
-	}) {
-		t.AdditionalNetworks = have.AdditionalNetworks
-	}
-
-	labels := maps.Clone(have.NodeLabels)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return !platformKey.MatchString(key) })
-	if len(labels) > 0 {
-		maps.Copy(labels, t.NodeLabels)
-		t.NodeLabels = labels
-	}
-	taints := slices.DeleteFunc(slices.Clone(have.Taints), func(kept provider.Taint) bool {
-		return !platformKey.MatchString(kept.Key) || slices.ContainsFunc(t.Taints, func(given provider.Taint) bool { return given.Key == kept.Key })
-	})
-	t.Taints = append(taints, t.Taints...)
-	slices.SortFunc(t.Taints, compareTaints)
-	return t
-}
-
-// satisfies allows for what GKE may fill in. A slice is compact whatever its policy says.
-func satisfies(have, want provider.Placement) bool {
-	return cmp.Or(want.TPUTopology, have.TPUTopology) == have.TPUTopology && cmp.Or(want.Policy, have.Policy) == have.Policy &&
-		(!want.Compact || have.Compact || have.TPUTopology != "")
-}
-
-// platformKey matches the domains in which GKE adds labels and taints to a pool.
-// It adds new ones from time to time, so a list of keys would not last.
-var platformKey = regexp.MustCompile(`(^|\.)(google\.com|gke\.io|nvidia\.com|kubernetes\.io)/`)
-
-func (e NodeGroupExtension) over(have NodeGroupExtension) NodeGroupExtension {
-	e.AutoRepair = cmp.Or(e.AutoRepair, have.AutoRepair)
-	e.AutoUpgrade = cmp.Or(e.AutoUpgrade, have.AutoUpgrade)
-	e.SecureBoot = cmp.Or(e.SecureBoot, have.SecureBoot)
-	e.IntegrityMonitoring = cmp.Or(e.IntegrityMonitoring, have.IntegrityMonitoring)
-	e.GPUDriver = cmp.Or(e.GPUDriver, have.GPUDriver)
-	e.MaxRunDuration = cmp.Or(e.MaxRunDuration, have.MaxRunDuration)
-	e.FlexStart = e.FlexStart || have.FlexStart
-	e.QueuedProvisioning = e.QueuedProvisioning || have.QueuedProvisioning
-	e.MaxPodsPerNode = cmp.Or(e.MaxPodsPerNode, have.MaxPodsPerNode)
-	e.ServiceAccount, e.OAuthScopes = cmp.Or(e.ServiceAccount, have.ServiceAccount), scopesOver(e.OAuthScopes, have.OAuthScopes)
-	e.BootDiskKMSKey = cmp.Or(e.BootDiskKMSKey, have.BootDiskKMSKey)
-	e.ConfidentialStorage = e.ConfidentialStorage || have.ConfidentialStorage
-	e.SecondaryBootDisks = or(e.SecondaryBootDisks, have.SecondaryBootDisks)
-	if e.Tags == nil {
-		e.Tags = have.Tags
-	}
-	a := *cmp.Or(e.Autoscaling, have.Autoscaling)
-	if a.Enabled {
-		a.LocationPolicy = cmp.Or(a.LocationPolicy, have.Autoscaling.LocationPolicy)
-	}
-	e.Autoscaling = &a
-	return e
-}
-
-// addedScope matches the scopes that GKE adds to those given, for its logs and metrics.
-var addedScope = regexp.MustCompile(`/auth/(logging\.write|monitoring|monitoring\.write)$`)
-
-func scopesOver(scopes, have []string) []string {
-	if len(scopes) == 0 {
-		return have
-	}
-	added := slices.DeleteFunc(slices.Clone(have), func(scope string) bool { return !addedScope.MatchString(scope) })
-	return sorted(append(added, scopes...))
-}
-
-var digits = regexp.MustCompile(`\d+`)
-
-// versionNumbers turns "1.34.9-gke.113" into 1, 34, 9, 113.
-func versionNumbers(version string) (numbers []int) {
-	for _, text := range digits.FindAllString(version, -1) {
-		n, _ := strconv.Atoi(text) // On overflow it is the greatest int, which sorts rightly.
-		numbers = append(numbers, n)
-	}
-	return numbers
-}
-
-func compareTaints(a, b provider.Taint) int {
-	return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Effect, b.Effect))
-}
-
-func sameName(a, b string) bool { return gcp.LastSegment(a) == gcp.LastSegment(b) }
-
 func sorted(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
-
-func or[T any](list, otherwise []T) []T {
-	if len(list) == 0 {
-		return otherwise
-	}
-	return list
-}
 
 // without returns the labels whose keys have none of the prefixes, or nil.
 func without(labels map[string]string, prefixes ...string) map[string]string {

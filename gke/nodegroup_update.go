@@ -5,113 +5,121 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	container "google.golang.org/api/container/v1beta1"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
-// drift is the set of fields in which a pool differs from a spec.
-type drift []provider.FieldChange
-
-// take reports whether any of the fields, or a part of one, differs, and removes them from the set.
-func (d *drift) take(fields ...string) bool {
-	before := len(*d)
-	*d = slices.DeleteFunc(*d, func(c provider.FieldChange) bool {
-		return slices.ContainsFunc(fields, func(field string) bool { return strings.HasPrefix(c.Field+".", field+".") })
-	})
-	return len(*d) < before
-}
-
-// change returns the first write toward a spec. It is idle if the pool holds the spec.
-func (v *view) change(ctx context.Context, given settings, marks provider.Marks) (provider.Step, error) {
-	want := given.over(v.have, v.pool.Version)
-	changes := provider.Diff(v.have.spec(), want.spec())
-	if size := v.observed.Status.TargetSize; want.Size != nil && *want.Size != size && !want.autoscaled() {
-		changes = append(changes, provider.FieldChange{Field: "size", From: strconv.Itoa(size), To: strconv.Itoa(*want.Size)})
-	}
+// applySpec returns the first write toward a spec. The step is empty if the pool matches the spec.
+func (v *poolView) applySpec(ctx context.Context, given settings, marks provider.Marks) (provider.Step, error) {
+	want := given.overlay(v.have, v.pool.Version)
+	changes := v.changesTo(want)
 	if v.record.marks.Owner != "" {
 		marks = v.record.marks
 	}
+
+	// Each kind of update takes the fields that it can change. Any that are left need a new pool.
 	left := drift(slices.Clone(changes))
-	gentle := v.gentleUpdates(&left, want)
+	inPlace := v.inPlaceUpdates(&left, want)
 	rolling := v.rollingUpdates(&left, want, marks)
 	left.take("size", "bounds", "rollout.progressDeadline", "template.nodeLabels")
 	moves := sliceHosts(want.Template) == 0 && left.take("zones")
 
 	// Only a lack of capacity or quota can be cured in place.
-	broken := v.pool.Status == statusError && !exhausted(v.observed.Status.Error)
+	broken := v.pool.Status == statusError && !isShortage(v.observed.Status.Error)
 	if len(left) > 0 || broken {
 		return v.replace(ctx, given, marks, changes, len(left) == 0)
 	}
 	if moves || want.Template.MachineType != v.have.Template.MachineType {
-		if err := v.d.checkMachineType(ctx, want.Template.MachineType, want.Zones); err != nil {
+		if err := v.driver.checkMachineType(ctx, want.Template.MachineType, want.Zones); err != nil {
 			return provider.Step{}, err
 		}
 	}
+
 	record := want.record(marks)
-	sizing, err := v.layOut(want, &record)
+	sizing, err := v.zonesAndSizeStep(want, &record)
 	if err != nil {
 		return provider.Step{}, err
 	}
 	if labels := record.addTo(want.Template.NodeLabels); !maps.Equal(labels, without(v.pool.Config.Labels, sandboxKey)) {
-		gentle = slices.Insert(gentle, 0, only(v.relabel(labels)))
+		inPlace = slices.Insert(inPlace, 0, stepOf(v.relabel(labels)))
 	}
 
-	// Nodes that are to go need no rolling, and those to come should be made only once.
-	steps := slices.Concat(gentle, rolling, []provider.Step{sizing})
-	if !moves && want.Size != nil && *want.Size < v.observed.Status.TargetSize {
-		steps = slices.Concat(gentle, []provider.Step{sizing}, rolling)
-	}
-	steps = slices.DeleteFunc(steps, func(s provider.Step) bool { return idle(s) && s.Err == nil })
-	switch {
-	case len(steps) == 0 && v.pool.Status == statusError && !v.outdated() && !v.recovering():
-		return v.replace(ctx, given, marks, changes, true)
-	case len(steps) == 0:
+	shrinks := !moves && want.Size != nil && *want.Size < v.observed.Status.TargetSize
+	steps := orderSteps(inPlace, rolling, sizing, shrinks)
+	if len(steps) == 0 {
+		if v.stuckInError() {
+			return v.replace(ctx, given, marks, changes, true)
+		}
 		return provider.Step{}, nil
-	case len(steps) > 1 || moves || record.size != nil:
-		for _, stage := range steps[0].Writes {
+	}
+
+	moreToCome := len(steps) > 1 || moves || record.size != nil
+	return firstStep(steps, changes, moreToCome), nil
+}
+
+// stuckInError reports whether the pool is in ERROR with no upgrade to resume and no nodes on their way.
+func (v *poolView) stuckInError() bool {
+	return v.pool.Status == statusError && !v.hasOutdatedMembers() && !v.recovering()
+}
+
+// orderSteps lists the steps that have something to do. A pool shrinks before a
+// rolling update and grows after it, so that no node is made only to be deleted.
+func orderSteps(inPlace, rolling []provider.Step, sizing provider.Step, shrinks bool) []provider.Step {
+	steps := slices.Concat(inPlace, rolling, []provider.Step{sizing})
+	if shrinks {
+		steps = slices.Concat(inPlace, []provider.Step{sizing}, rolling)
+	}
+	return slices.DeleteFunc(steps, nothingToDo)
+}
+
+// firstStep returns the step to take now. Its writes do not commit the change if more must follow.
+func firstStep(steps []provider.Step, changes []provider.FieldChange, moreToCome bool) provider.Step {
+	step := steps[0]
+	step.Changes = changes
+	if moreToCome {
+		for _, stage := range step.Writes {
 			for i := range stage {
 				stage[i].Commits = false
 			}
 		}
 	}
-	steps[0].Changes = changes
-	return steps[0], nil
+	return step
 }
 
-// gentleUpdates leave the nodes running. GKE takes one concern in each request.
-func (v *view) gentleUpdates(d *drift, want settings) (steps []provider.Step) {
-	api := v.d.api
-	path := v.d.path(v.name)
+// inPlaceUpdates returns the updates that leave the nodes running. GKE takes one kind of change in each request.
+func (v *poolView) inPlaceUpdates(d *drift, want settings) (steps []provider.Step) {
+	api := v.driver.api
+	path := v.driver.path(v.name)
 	if d.take("rollout.maxSurge", "rollout.maxUnavailable") {
-		steps = append(steps, only(v.update("update the upgrade settings of", &container.UpdateNodePoolRequest{UpgradeSettings: upgradeSettings(want.Rollout)})))
+		steps = append(steps, stepOf(v.update("update the upgrade settings of", &container.UpdateNodePoolRequest{UpgradeSettings: upgradeSettings(want.Rollout)})))
 	}
 	if d.take("template.taints") {
-		steps = append(steps, only(v.update("update the taints of", &container.UpdateNodePoolRequest{Taints: &container.NodeTaints{Taints: nodeTaints(want.Template.Taints)}})))
+		steps = append(steps, stepOf(v.update("update the taints of", &container.UpdateNodePoolRequest{Taints: &container.NodeTaints{Taints: nodeTaints(want.Template.Taints)}})))
 	}
 	if d.take(extensionPath + "tags") {
-		steps = append(steps, only(v.update("update the network tags of", &container.UpdateNodePoolRequest{Tags: &container.NetworkTags{Tags: want.gke.Tags}})))
+		steps = append(steps, stepOf(v.update("update the network tags of", &container.UpdateNodePoolRequest{Tags: &container.NetworkTags{Tags: want.gke.Tags}})))
 	}
 	if d.take(extensionPath+"autoRepair", extensionPath+"autoUpgrade") {
 		call := api.SetManagement(path, &container.SetNodePoolManagementRequest{Management: want.gke.management()})
-		steps = append(steps, only(write(v.d, v.name, fmt.Sprintf("set the management of node pool %q", v.name), call)))
+		steps = append(steps, stepOf(poolWrite(v.driver, v.name, fmt.Sprintf("set the management of node pool %q", v.name), call)))
 	}
 	if d.take(extensionPath + "autoscaling") {
 		call := api.SetAutoscaling(path, &container.SetNodePoolAutoscalingRequest{Autoscaling: want.gke.autoscaling()})
-		steps = append(steps, only(write(v.d, v.name, fmt.Sprintf("set the autoscaling of node pool %q", v.name), call)))
+		steps = append(steps, stepOf(poolWrite(v.driver, v.name, fmt.Sprintf("set the autoscaling of node pool %q", v.name), call)))
 	}
 	return steps
 }
 
-// rollingUpdates each make GKE replace every node.
-func (v *view) rollingUpdates(d *drift, want settings, marks provider.Marks) (steps []provider.Step) {
+// rollingUpdates returns the updates that each make GKE replace every node.
+func (v *poolView) rollingUpdates(d *drift, want settings, marks provider.Marks) (steps []provider.Step) {
 	t := want.Template
 	add := func(what string, request container.UpdateNodePoolRequest, fields ...string) {
 		if d.take(fields...) {
-			steps = append(steps, only(v.update("roll out the "+what+" of", &request)))
+			steps = append(steps, stepOf(v.update("roll out the "+what+" of", &request)))
 		}
 	}
 	// The machines of a slice cannot change, since its topology depends on them.
@@ -135,24 +143,24 @@ func (v *view) rollingUpdates(d *drift, want settings, marks provider.Marks) (st
 }
 
 // update sends the etag, so that a request that lands late cannot undo or repeat a change.
-func (v *view) update(verb string, request *container.UpdateNodePoolRequest) provider.Write {
+func (v *poolView) update(verb string, request *container.UpdateNodePoolRequest) provider.Write {
 	request.Etag = v.pool.Etag
-	return write(v.d, v.name, fmt.Sprintf("%s node pool %q", verb, v.name), v.d.api.Update(v.d.path(v.name), request))
+	return poolWrite(v.driver, v.name, fmt.Sprintf("%s node pool %q", verb, v.name), v.driver.api.Update(v.driver.path(v.name), request))
 }
 
-func (v *view) relabel(labels map[string]string) provider.Write {
+func (v *poolView) relabel(labels map[string]string) provider.Write {
 	return v.update("update the node labels of", &container.UpdateNodePoolRequest{Labels: &container.NodeLabels{Labels: labels}})
 }
 
 // replace deletes the pool, for a later pass to create it anew. If the reason is
 // that the pool has failed, the step also carries that failure.
-func (v *view) replace(ctx context.Context, given settings, marks provider.Marks, changes []provider.FieldChange, failed bool) (provider.Step, error) {
+func (v *poolView) replace(ctx context.Context, given settings, marks provider.Marks, changes []provider.FieldChange, failed bool) (provider.Step, error) {
 	step := provider.Step{Changes: changes}
 	if failed {
 		step.Err = v.observed.Status.Error
 	}
-	pool, err := v.d.draft(ctx, given, marks)
-	// That pass may be another process's, which knows only the spec.
+	pool, err := v.driver.buildPool(ctx, given, marks)
+	// Another process may create the new pool from the spec alone, so the spec must give the zones and size to keep.
 	size := v.observed.Status.TargetSize
 	switch {
 	case err != nil:
@@ -167,6 +175,7 @@ func (v *view) replace(ctx context.Context, given settings, marks provider.Marks
 		step.Err = e
 		return step, nil
 	}
-	step.Replaces, step.Writes = true, only(v.deletion(false)).Writes
+	step.Replaces = true
+	step.Writes = driverkit.Together(v.deletion(false))
 	return step, err
 }

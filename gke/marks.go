@@ -10,7 +10,7 @@ import (
 
 	container "google.golang.org/api/container/v1beta1"
 
-	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -39,10 +39,10 @@ type record struct {
 
 func recordOf(config *container.NodeConfig) record {
 	labels := config.Labels
-	r := record{marks: gcp.MarksOf(labels)}
+	r := record{marks: driverkit.MarksOf(labels)}
 	if r.marks.Owner == "" {
 		// gcloud and the console replace all Kubernetes labels at once.
-		r.marks = gcp.MarksOf(config.ResourceLabels)
+		r.marks = driverkit.MarksOf(config.ResourceLabels)
 	}
 	var bounds provider.Bounds
 	if _, err := fmt.Sscanf(labels[labelBounds], "%d-%d", &bounds.Min, &bounds.Max); err == nil && bounds.Min <= bounds.Max {
@@ -62,7 +62,7 @@ func recordOf(config *container.NodeConfig) record {
 
 // addTo returns a copy of labels with the record in it.
 func (r record) addTo(labels map[string]string) map[string]string {
-	all := gcp.MarkLabels(r.marks, provider.Membership{})
+	all := driverkit.MarkLabels(r.marks, provider.Membership{})
 	maps.Copy(all, labels)
 	if r.bounds != nil {
 		all[labelBounds] = fmt.Sprintf("%d-%d", r.bounds.Min, r.bounds.Max)
@@ -86,7 +86,7 @@ func zoneSuffix(zone string) string { return zone[strings.LastIndex(zone, "-")+1
 // resourceLabels returns labels with the marks that make the pool's machines
 // show as the owner's, and as members.
 func resourceLabels(labels map[string]string, marks provider.Marks, pool string) map[string]string {
-	all := gcp.MarkLabels(marks, provider.Membership{NodeGroup: pool})
+	all := driverkit.MarkLabels(marks, provider.Membership{NodeGroup: pool})
 	maps.Copy(all, labels)
 	return all
 }

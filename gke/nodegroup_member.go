@@ -11,8 +11,8 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// named returns the members that have one of the given IDs or provider IDs.
-func (v *view) named(refs []string) (members []gcp.Member) {
+// membersNamed returns the members that have one of the given IDs or provider IDs.
+func (v *poolView) membersNamed(refs []string) (members []gcp.Member) {
 	wanted := make(map[string]bool, len(refs))
 	for _, ref := range refs {
 		wanted[ref] = true
@@ -26,22 +26,30 @@ func (v *view) named(refs []string) (members []gcp.Member) {
 	return members
 }
 
-// resolve is named for a caller's list. Nothing remembers the members that have
-// gone, but they are known by the stem that a group gives all its names.
-func (v *view) resolve(refs []string) ([]gcp.Member, error) {
-	members := v.named(refs)
+// resolveMembers returns the members that a caller has named, and refuses a reference that
+// was never a member. One that has already gone is accepted, and left out of the result.
+func (v *poolView) resolveMembers(refs []string) ([]gcp.Member, error) {
+	members := v.membersNamed(refs)
 	for _, ref := range refs {
-		r, err := gcp.ParseProviderID(ref)
-		if err != nil {
-			r = gcp.Resource{Name: ref}
-		}
-		if !slices.ContainsFunc(v.groups, func(g *group) bool {
-			return gcp.Stem(r.Name) == g.manager.BaseInstanceName && (r.Zone == "" || (r.Zone == g.Zone && r.Project == g.Project))
-		}) && !slices.ContainsFunc(members, func(m gcp.Member) bool { return m.ID == ref || m.ProviderID == ref }) {
+		isRef := func(m gcp.Member) bool { return m.ID == ref || m.ProviderID == ref }
+		if !v.couldBeMember(ref) && !slices.ContainsFunc(members, isRef) {
 			return nil, provider.Invalid("members", "%q is not a member", ref)
 		}
 	}
 	return members, nil
+}
+
+// couldBeMember reports whether a name or provider ID has the stem that one of the
+// pool's groups gives its members. Nothing else identifies a member that has gone.
+func (v *poolView) couldBeMember(ref string) bool {
+	r, err := gcp.ParseProviderID(ref)
+	if err != nil {
+		r = gcp.Resource{Name: ref}
+	}
+	return slices.ContainsFunc(v.groups, func(g *instanceGroup) bool {
+		samePlace := r.Zone == "" || (r.Zone == g.Zone && r.Project == g.Project)
+		return samePlace && gcp.Stem(r.Name) == g.manager.BaseInstanceName
+	})
 }
 
 func staying(members []gcp.Member) []gcp.Member {
@@ -49,8 +57,8 @@ func staying(members []gcp.Member) []gcp.Member {
 }
 
 // remove goes through Compute, since GKE has no call for one node.
-func (v *view) remove(refs []string) (provider.Step, error) {
-	members, err := v.resolve(refs)
+func (v *poolView) remove(refs []string) (provider.Step, error) {
+	members, err := v.resolveMembers(refs)
 	victims := staying(members)
 	switch {
 	case err != nil || len(members) == 0:
@@ -60,18 +68,18 @@ func (v *view) remove(refs []string) (provider.Step, error) {
 	case sliceHosts(v.have.Template) > 0 && len(victims) < len(staying(v.members)):
 		return provider.Step{}, provider.Invalid("members", "the nodes of a TPU slice can only be removed all together")
 	}
-	return committing(v.d.compute.DeleteMembers(victims)), nil
+	return committingStep(v.driver.compute.DeleteMembers(victims)), nil
 }
 
 // successor is the name of the member that takes another's place. That it exists
 // is the only record of the replacement, so this is a stored format.
-func (g *group) successor(name string) string {
+func (g *instanceGroup) successor(name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("%s-%x", g.manager.BaseInstanceName, sum[:5])
 }
 
 // markReplacing marks the members that have a successor, and counts them.
-func (g *group) markReplacing() (count int) {
+func (g *instanceGroup) markReplacing() (count int) {
 	successors := map[string]bool{}
 	for _, m := range g.members {
 		if !m.Leaving && len(m.Name) == len(g.manager.BaseInstanceName)+len("-0123456789") {
@@ -87,10 +95,10 @@ func (g *group) markReplacing() (count int) {
 	return count
 }
 
-// addSuccessors begins to replace as many of the members as the surge allows. It
-// is idle once all have begun.
-func (v *view) addSuccessors(refs []string) (provider.Step, error) {
-	members, err := v.resolve(refs)
+// addSuccessors begins to replace as many of the members as the surge allows. The
+// step is empty once all have begun.
+func (v *poolView) addSuccessors(refs []string) (provider.Step, error) {
+	members, err := v.resolveMembers(refs)
 	waiting := slices.DeleteFunc(staying(members), func(m gcp.Member) bool { return m.Replacing })
 	if err != nil || len(waiting) == 0 {
 		return provider.Step{}, err
@@ -119,18 +127,18 @@ func (v *view) addSuccessors(refs []string) (provider.Step, error) {
 			}
 		}
 		if n := len(request.Instances); n > 0 {
-			call := v.d.compute.InstanceGroupManagers.CreateInstances(g.Project, g.Zone, g.Name, request)
-			w := gcp.Write(v.d.compute, fmt.Sprintf("add replacements for %d of the nodes in %s", n, g.Zone), call)
+			call := v.driver.compute.InstanceGroupManagers.CreateInstances(g.Project, g.Zone, g.Name, request)
+			w := gcp.Write(v.driver.compute, fmt.Sprintf("add replacements for %d of the nodes in %s", n, g.Zone), call)
 			w.Commits = room >= len(waiting)
 			writes = append(writes, w)
 		}
 	}
-	return only(writes...), nil
+	return stepOf(writes...), nil
 }
 
 // retireReplaced deletes the members whose successors are ready, or waits for
 // those. ok is false if no member is being replaced.
-func (v *view) retireReplaced(ready map[string]bool) (step provider.Step, ok bool) {
+func (v *poolView) retireReplaced(ready map[string]bool) (step provider.Step, ok bool) {
 	var (
 		done    []gcp.Member
 		waiting int
@@ -148,7 +156,7 @@ func (v *view) retireReplaced(ready map[string]bool) (step provider.Step, ok boo
 	}
 	switch {
 	case len(done) > 0:
-		step = only(v.d.compute.DeleteMembers(done)...)
+		step = stepOf(v.driver.compute.DeleteMembers(done)...)
 	case v.failure != nil:
 		step.Err = v.failure
 	default:

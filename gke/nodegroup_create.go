@@ -15,19 +15,19 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-func (v *view) create(ctx context.Context, s settings, marks provider.Marks) (provider.Step, error) {
-	pool, err := v.d.draft(ctx, s, marks)
+func (v *poolView) create(ctx context.Context, s settings, marks provider.Marks) (provider.Step, error) {
+	pool, err := v.driver.buildPool(ctx, s, marks)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	call := v.d.api.Create(v.d.cluster, &container.CreateNodePoolRequest{NodePool: pool})
-	step := only(write(v.d, v.name, fmt.Sprintf("create node pool %q", v.name), call))
+	call := v.driver.api.Create(v.driver.cluster, &container.CreateNodePoolRequest{NodePool: pool})
+	step := stepOf(poolWrite(v.driver, v.name, fmt.Sprintf("create node pool %q", v.name), call))
 	step.Changes = provider.Diff(provider.NodeGroupSpec{Name: s.Name}, s.NodeGroupSpec)
 	return step, nil
 }
 
-// draft returns the pool to create for a spec, or says why there can be none.
-func (d *pools) draft(ctx context.Context, s settings, marks provider.Marks) (*container.NodePool, error) {
+// buildPool returns the pool to create for a spec, or says why there can be none.
+func (d *pools) buildPool(ctx context.Context, s settings, marks provider.Marks) (*container.NodePool, error) {
 	spec := s.NodeGroupSpec
 	if len(s.Zones) == 0 {
 		cluster, err := d.readCluster(ctx)
@@ -50,7 +50,7 @@ func (d *pools) draft(ctx context.Context, s settings, marks provider.Marks) (*c
 	if err := d.beforeCreate(*spec.DeepCopy(), pool); err != nil {
 		return nil, &provider.Error{Code: provider.ErrInvalid, Field: "BeforeCreate", Message: err.Error(), Err: err}
 	}
-	if field := s.contradicted(pool, marks, total/len(s.Zones)); field != "" {
+	if field := s.contradictedField(pool, marks, total/len(s.Zones)); field != "" {
 		return nil, provider.Invalid("BeforeCreate", "it changed %s, which belongs to the spec", field)
 	}
 	return pool, nil
@@ -74,11 +74,11 @@ func (s settings) firstSize() (field string, total int) {
 	}
 }
 
-// contradicted names something in pool that the next Ensure would undo, if anything.
-func (s settings) contradicted(pool *container.NodePool, marks provider.Marks, perZone int) string {
+// contradictedField names a field that BeforeCreate has changed and the next Ensure would undo, or returns "".
+func (s settings) contradictedField(pool *container.NodePool, marks provider.Marks, perZone int) string {
 	have := settingsOf(pool)
 	plain := s.nodePool(marks, perZone)
-	if changes := provider.Diff(have.spec(), s.over(have, pool.Version).spec()); len(changes) > 0 {
+	if changes := provider.Diff(have.spec(), s.overlay(have, pool.Version).spec()); len(changes) > 0 {
 		return changes[0].Field
 	}
 	reserved := func(labels map[string]string) map[string]string {

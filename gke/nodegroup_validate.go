@@ -91,39 +91,53 @@ func checkTemplate(t provider.Template) error {
 	return nil
 }
 
+func invalidExtension(field, format string, args ...any) error {
+	return provider.Invalid(extensionPath+field, format, args...)
+}
+
 func (s settings) checkExtension() error {
 	e := s.gke
-	a := cmp.Or(s.gke.Autoscaling, &Autoscaling{})
-	invalid := func(field, format string, args ...any) error {
-		return provider.Invalid(extensionPath+field, format, args...)
+	if e.Version != "" && !versionPattern.MatchString(e.Version) {
+		return invalidExtension("version", "%q is not like 1.34, 1.34.9 or 1.34.9-gke.1131000", e.Version)
 	}
+	return cmp.Or(e.checkAutoscaling(), s.checkNodeSettings())
+}
+
+func (e NodeGroupExtension) checkAutoscaling() error {
+	a := cmp.Or(e.Autoscaling, &Autoscaling{})
 	switch {
-	case e.Version != "" && !versionPattern.MatchString(e.Version):
-		return invalid("version", "%q is not like 1.34, 1.34.9 or 1.34.9-gke.1131000", e.Version)
 	case a.Enabled && (a.Min < 0 || a.Max < max(a.Min, 1)):
-		return invalid("autoscaling", "max must be positive, and min between 0 and max")
+		return invalidExtension("autoscaling", "max must be positive, and min between 0 and max")
 	case a.LocationPolicy != "" && a.LocationPolicy != LocationBalanced && a.LocationPolicy != LocationAny:
-		return invalid("autoscaling.locationPolicy", "%q is not %s or %s", a.LocationPolicy, LocationBalanced, LocationAny)
+		return invalidExtension("autoscaling.locationPolicy", "%q is not %s or %s", a.LocationPolicy, LocationBalanced, LocationAny)
 	case (e.FlexStart || e.QueuedProvisioning) && !a.Enabled:
-		return invalid("autoscaling", "flex-start and queued provisioning need it enabled")
-	case e.GPUDriver != "" && !slices.Contains(gpuDrivers, e.GPUDriver):
-		return invalid("gpuDriver", "%q is not one of %v", e.GPUDriver, gpuDrivers)
-	case e.GPUDriver != "" && len(s.Template.Accelerators) == 0:
-		return invalid("gpuDriver", "the template names no accelerator")
-	case e.MaxRunDuration < 0 || time.Duration(e.MaxRunDuration)%time.Second != 0:
-		return invalid("maxRunDuration", "%v is not a positive number of whole seconds", e.MaxRunDuration)
-	case e.MaxPodsPerNode != 0 && e.MaxPodsPerNode < minPodsPerNode:
-		return invalid("maxPodsPerNode", "must be at least %d", minPodsPerNode)
-	case slices.ContainsFunc(e.Tags, func(tag string) bool { return !gcp.NamePattern.MatchString(tag) }):
-		return invalid("tags", "each must match %s", gcp.NamePattern)
-	case slices.ContainsFunc(e.SecondaryBootDisks, func(d SecondaryBootDisk) bool { return d.Image == "" }):
-		return invalid("secondaryBootDisks", "each needs an image")
+		return invalidExtension("autoscaling", "flex-start and queued provisioning need it enabled")
 	}
 	return nil
 }
 
-// checkNew refuses what only a new pool cannot do without. GKE would refuse it
-// too, but by then the pool that it replaces has gone.
+// checkNodeSettings checks the fields of the extension that apply to each node.
+func (s settings) checkNodeSettings() error {
+	e := s.gke
+	switch {
+	case e.GPUDriver != "" && !slices.Contains(gpuDrivers, e.GPUDriver):
+		return invalidExtension("gpuDriver", "%q is not one of %v", e.GPUDriver, gpuDrivers)
+	case e.GPUDriver != "" && len(s.Template.Accelerators) == 0:
+		return invalidExtension("gpuDriver", "the template names no accelerator")
+	case e.MaxRunDuration < 0 || time.Duration(e.MaxRunDuration)%time.Second != 0:
+		return invalidExtension("maxRunDuration", "%v is not a positive number of whole seconds", e.MaxRunDuration)
+	case e.MaxPodsPerNode != 0 && e.MaxPodsPerNode < minPodsPerNode:
+		return invalidExtension("maxPodsPerNode", "must be at least %d", minPodsPerNode)
+	case slices.ContainsFunc(e.Tags, func(tag string) bool { return !gcp.NamePattern.MatchString(tag) }):
+		return invalidExtension("tags", "each must match %s", gcp.NamePattern)
+	case slices.ContainsFunc(e.SecondaryBootDisks, func(d SecondaryBootDisk) bool { return d.Image == "" }):
+		return invalidExtension("secondaryBootDisks", "each needs an image")
+	}
+	return nil
+}
+
+// checkNew applies the rules that hold only when a pool is created. GKE checks them
+// too, but in a replacement the old pool would by then have been deleted.
 func (s settings) checkNew(sizeField string, total int) error {
 	switch i := slices.IndexFunc(s.Template.AdditionalNetworks, func(n provider.NetworkAttachment) bool { return n.Subnet == "" }); {
 	case i >= 0:

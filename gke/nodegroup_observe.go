@@ -33,49 +33,49 @@ const (
 	statusError        = "ERROR"
 )
 
-// view is one look at a pool.
-type view struct {
-	d    *pools
-	name string
-	// pool is nil if there is none, and then so is all that follows.
+// poolView is a node pool and its instance groups, as one read found them.
+type poolView struct {
+	driver *pools
+	name   string
+	// pool is nil if the pool does not exist. The fields below are then unset.
 	pool   *container.NodePool
 	have   settings
 	record record
 	// groups are in order of zone. A blue-green upgrade has two in each.
-	groups  []*group
+	groups  []*instanceGroup
 	members []gcp.Member
 	// failure sums up the members that failed.
 	failure  *provider.Error
 	observed *provider.NodeGroup
 }
 
-// group is one of the managed instance groups behind a pool.
-type group struct {
+// instanceGroup is one of the managed instance groups behind a pool.
+type instanceGroup struct {
 	gcp.Resource
 	// manager is nil if the pool names a group that has gone.
 	manager *compute.InstanceGroupManager
 	members []gcp.Member
 }
 
-func (d *pools) newView(name string, pool *container.NodePool) *view {
+func (d *pools) newView(name string, pool *container.NodePool) *poolView {
 	pool.Config = cmp.Or(pool.Config, &container.NodeConfig{})
-	v := &view{d: d, name: name, pool: pool, have: settingsOf(pool), record: recordOf(pool.Config)}
+	v := &poolView{driver: d, name: name, pool: pool, have: settingsOf(pool), record: recordOf(pool.Config)}
 	for _, link := range pool.InstanceGroupUrls {
 		if r, ok := gcp.ParseResource(link); ok && r.Zone != "" {
 			r.Project = d.compute.Project
-			v.groups = append(v.groups, &group{Resource: r})
+			v.groups = append(v.groups, &instanceGroup{Resource: r})
 		}
 	}
-	slices.SortStableFunc(v.groups, func(a, b *group) int { return strings.Compare(a.Zone, b.Zone) })
+	slices.SortStableFunc(v.groups, func(a, b *instanceGroup) int { return strings.Compare(a.Zone, b.Zone) })
 	return v
 }
 
 // Observed implements [provider.View].
-func (v *view) Observed() *provider.NodeGroup { return v.observed }
+func (v *poolView) Observed() *provider.NodeGroup { return v.observed }
 
 // readZones completes views with what only Compute knows: sizes and members.
-func (d *pools) readZones(ctx context.Context, views []*view) error {
-	byZone := map[string][]*group{}
+func (d *pools) readZones(ctx context.Context, views []*poolView) error {
+	byZone := map[string][]*instanceGroup{}
 	for _, v := range views {
 		for _, g := range v.groups {
 			byZone[g.Zone] = append(byZone[g.Zone], g)
@@ -89,7 +89,7 @@ func (d *pools) readZones(ctx context.Context, views []*view) error {
 			errs[i] = d.readMembers(ctx, byZone[zones[i]])
 		}
 	})
-	unread := func(g *group) bool { return errs[slices.Index(zones, g.Zone)] != nil }
+	unread := func(g *instanceGroup) bool { return errs[slices.Index(zones, g.Zone)] != nil }
 	for _, v := range views {
 		if !slices.ContainsFunc(v.groups, unread) {
 			v.observe()
@@ -99,14 +99,14 @@ func (d *pools) readZones(ctx context.Context, views []*view) error {
 }
 
 // readManagers reads the managers of one zone's groups, in one list if they are several.
-func (d *pools) readManagers(ctx context.Context, groups []*group) (err error) {
+func (d *pools) readManagers(ctx context.Context, groups []*instanceGroup) (err error) {
 	api := d.compute.InstanceGroupManagers
 	first := groups[0]
 	if len(groups) == 1 {
 		first.manager, err = gcp.Find(ctx, api.Get(first.Project, first.Zone, first.Name).Fields(managerFields))
 		return err
 	}
-	byName := make(map[string]*group, len(groups))
+	byName := make(map[string]*instanceGroup, len(groups))
 	for _, g := range groups {
 		byName[g.Name] = g
 	}
@@ -121,18 +121,19 @@ func (d *pools) readManagers(ctx context.Context, groups []*group) (err error) {
 }
 
 // readMembers lists the members of one zone's groups, then all their addresses at once.
-func (d *pools) readMembers(ctx context.Context, groups []*group) error {
+func (d *pools) readMembers(ctx context.Context, groups []*instanceGroup) error {
 	listed := make([][]gcp.Member, len(groups))
 	lists, listing := errgroup.WithContext(ctx)
 	lists.SetLimit(parallelReads)
-	byManager := make(map[gcp.Resource]*group, len(groups))
+	byManager := make(map[gcp.Resource]*instanceGroup, len(groups))
 	for i, g := range groups {
-		if m := g.manager; m == nil || (m.TargetSize == 0 && m.Status != nil && m.Status.IsStable) {
+		if g.manager == nil || surelyEmpty(g.manager) {
 			continue
 		}
 		byManager[g.Resource] = g
 		lists.Go(func() (err error) {
-			if listed[i], err = d.compute.Members(listing, g.Resource); errors.Is(err, provider.ErrNotFound) {
+			listed[i], err = d.compute.Members(listing, g.Resource)
+			if errors.Is(err, provider.ErrNotFound) {
 				g.manager = nil
 				err = nil
 			}
@@ -150,10 +151,15 @@ func (d *pools) readMembers(ctx context.Context, groups []*group) error {
 	return err
 }
 
+// surelyEmpty reports whether a manager has no members, so that listing them would waste a request.
+func surelyEmpty(m *compute.InstanceGroupManager) bool {
+	return m.TargetSize == 0 && m.Status != nil && m.Status.IsStable
+}
+
 // observe turns what was read into a node group.
-func (v *view) observe() {
-	status := provider.NodeGroupStatus{ID: v.d.path(v.name), Members: []provider.Member{}}
-	v.groups = slices.DeleteFunc(v.groups, func(g *group) bool { return g.manager == nil })
+func (v *poolView) observe() {
+	status := provider.NodeGroupStatus{ID: v.driver.path(v.name), Members: []provider.Member{}}
+	v.groups = slices.DeleteFunc(v.groups, func(g *instanceGroup) bool { return g.manager == nil })
 	for _, g := range v.groups {
 		template := gcp.Linked(g.manager.InstanceTemplate).Name
 		zone := provider.ZoneStatus{Name: g.Zone, TargetSize: int(g.manager.TargetSize), ID: g.URL(), Leaving: v.record.isLeaving(g.Zone)}
@@ -166,7 +172,7 @@ func (v *view) observe() {
 		status.Zones = append(status.Zones, zone)
 	}
 	for _, zone := range v.have.Zones {
-		// The first count means nothing later, but it is all there is until GKE has made the groups.
+		// InitialNodeCount does not follow resizes, but it is the only size until GKE has made the groups.
 		if v.pool.Status == statusProvisioning && v.groupIn(zone) == nil {
 			status.Zones = append(status.Zones, provider.ZoneStatus{Name: zone, TargetSize: int(v.pool.InitialNodeCount)})
 		}
@@ -179,16 +185,16 @@ func (v *view) observe() {
 	v.observed.Status.State, v.observed.Status.Error = v.state()
 }
 
-func (v *view) state() (provider.State, *provider.Error) {
+func (v *poolView) state() (provider.State, *provider.Error) {
 	switch status := v.pool.Status; {
 	case status == statusStopping:
 		return provider.StateDeleting, nil
 	case status == statusError || status == statusDegraded:
-		e := cause("", v.pool.StatusMessage, v.pool.Conditions)
-		if e == nil || (!exhausted(e) && exhausted(v.failure)) {
+		e := bestCause("", v.pool.StatusMessage, v.pool.Conditions)
+		if e == nil || (!isShortage(e) && isShortage(v.failure)) {
 			e = cmp.Or(v.failure, provider.Errorf(provider.ErrFailed, "GKE gives no cause"))
 		}
-		return provider.StateFailed, inStatus(status, e)
+		return provider.StateFailed, withPoolStatus(status, e)
 	case v.failure != nil:
 		return provider.StateFailed, v.failure
 	case status != statusRunning || v.awaitNodes(v.groups).Waiting != "":
@@ -197,15 +203,15 @@ func (v *view) state() (provider.State, *provider.Error) {
 	return provider.StateRunning, nil
 }
 
-func (v *view) groupIn(zone string) *group {
-	if i := slices.IndexFunc(v.groups, func(g *group) bool { return g.Zone == zone }); i >= 0 {
+func (v *poolView) groupIn(zone string) *instanceGroup {
+	if i := slices.IndexFunc(v.groups, func(g *instanceGroup) bool { return g.Zone == zone }); i >= 0 {
 		return v.groups[i]
 	}
 	return nil
 }
 
-// machines returns the members in the given zones that have a machine to lose.
-func (v *view) machines(zones []string) (members []provider.Member) {
+// machines returns the members in the given zones that have a machine and are not leaving.
+func (v *poolView) machines(zones []string) (members []provider.Member) {
 	for _, m := range v.members {
 		if m.ProviderID != "" && !m.Leaving && slices.Contains(zones, m.Zone) {
 			members = append(members, m.Member)
@@ -214,6 +220,6 @@ func (v *view) machines(zones []string) (members []provider.Member) {
 	return members
 }
 
-func (v *view) outdated() bool {
+func (v *poolView) hasOutdatedMembers() bool {
 	return slices.ContainsFunc(v.members, func(m gcp.Member) bool { return m.Outdated && !m.Leaving })
 }
