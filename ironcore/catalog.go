@@ -18,15 +18,17 @@ import (
 	"github.com/muster/muster/retry"
 )
 
-// poolMemory is how long the zone of a pool is taken on trust.
-const poolMemory = 10 * time.Minute
+// poolCacheTime is how long a pool's zone is used before the pools are listed again.
+const poolCacheTime = 10 * time.Minute
 
 // catalog looks up what specs refer to: classes, pools, networks and prefixes.
 type catalog struct {
-	server
+	kubeClient
 	// network and subnet are the defaults.
 	network, subnet string
 
+	// objects shares a lookup within one pass, and no longer. IronCore accepts references to
+	// what has gone, so no refusal would ever expose a stale entry in a cache that kept them longer.
 	objects   retry.Shared[reference, api.Object]
 	poolReads retry.Shared[struct{}, *pools]
 	lastPools atomic.Pointer[pools]
@@ -43,7 +45,7 @@ type pools struct {
 	readAt time.Time
 }
 
-// zoneOf follows IronCore's own cloud provider: a pool that has no zone is one.
+// zoneOf follows IronCore's own cloud provider: a pool with no zone label is a zone of its own.
 func zoneOf(pool *api.MachinePool) provider.Zone {
 	return provider.Zone{Name: cmp.Or(pool.Labels[api.LabelZone], pool.Name), Region: pool.Labels[api.LabelRegion]}
 }
@@ -72,7 +74,7 @@ func (p *pools) zones() (zones []provider.Zone) {
 
 // MachineType implements [provider.Provider]. A class is the same in every zone.
 func (p *Provider) MachineType(ctx context.Context, r provider.MachineTypeRequest) (*provider.MachineType, error) {
-	class, err := find[api.MachineClass](ctx, p.catalog.server, r.Name)
+	class, err := find[api.MachineClass](ctx, p.catalog.kubeClient, r.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +93,7 @@ func (p *Provider) MachineType(ctx context.Context, r provider.MachineTypeReques
 
 func (c *catalog) pools(ctx context.Context) (*pools, error) {
 	return c.poolReads.Get(ctx, struct{}{}, func(ctx context.Context) (*pools, error) {
-		all, err := list[api.MachinePool](ctx, c.server, kubeapi.Query{MetadataOnly: true})
+		all, err := list[api.MachinePool](ctx, c.kubeClient, kubeapi.Query{MetadataOnly: true})
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +108,7 @@ func (c *catalog) locate(ctx context.Context, spec *api.MachineSpec) (provider.Z
 	name := spec.MachinePoolRef.Name
 	if name != "" {
 		known := c.lastPools.Load()
-		if known == nil || known.byName[name] == nil || time.Since(known.readAt) > poolMemory {
+		if known == nil || known.byName[name] == nil || time.Since(known.readAt) > poolCacheTime {
 			var err error
 			if known, err = c.pools(ctx); err != nil {
 				return provider.Zone{}, err
@@ -156,7 +158,7 @@ func resolve[T any, P object[T]](ctx context.Context, c *catalog, field, name st
 		return nil, provider.Invalid(field, "must name a %s: IronCore has no default", kind)
 	}
 	found, err := c.objects.Get(ctx, reference{kind, name}, func(ctx context.Context) (api.Object, error) {
-		return find[T, P](ctx, c.server, name)
+		return find[T, P](ctx, c.kubeClient, name)
 	})
 	if err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ import (
 
 	"github.com/muster/muster/internal/kubeapi"
 	"github.com/muster/muster/kube/secretstore"
-	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/groups"
 )
 
@@ -36,20 +35,6 @@ type Config struct {
 	Store groups.Store
 }
 
-// Provider is one namespace of an IronCore installation. Pass it to
-// [provider.NewClient]. It is safe for concurrent use.
-type Provider struct {
-	catalog       *catalog
-	instances     *instances
-	nodeGroups    provider.NodeGroupDriver
-	loadBalancers *loadBalancers
-}
-
-var (
-	_ provider.Provider     = (*Provider)(nil)
-	_ provider.OrphanFinder = (*Provider)(nil)
-)
-
 // New returns a Provider. It makes no request, so a controller can start while
 // IronCore is down.
 func New(_ context.Context, cfg Config) (*Provider, error) {
@@ -66,23 +51,14 @@ func New(_ context.Context, cfg Config) (*Provider, error) {
 			return nil, err
 		}
 	}
-	server := server{client}
-	catalog := &catalog{server: server, network: cfg.Network, subnet: cfg.Subnet}
-	machines := &machines{server: server, catalog: catalog}
-	instances := &instances{server: server, catalog: catalog, machines: machines}
+	kube := kubeClient{client}
+	catalog := &catalog{kubeClient: kube, network: cfg.Network, subnet: cfg.Subnet}
+	machines := &machines{kubeClient: kube, catalog: catalog}
+	instances := &instances{kubeClient: kube, catalog: catalog, machines: machines}
 	return &Provider{
 		catalog:       catalog,
 		instances:     instances,
 		nodeGroups:    groups.New(groups.Config{Instances: instances, Store: cfg.Store}),
-		loadBalancers: &loadBalancers{server: server, catalog: catalog, machines: machines},
+		loadBalancers: &loadBalancers{kubeClient: kube, catalog: catalog, machines: machines},
 	}, nil
 }
-
-// Instances implements [provider.Provider].
-func (p *Provider) Instances() provider.InstanceDriver { return p.instances }
-
-// NodeGroups implements [provider.Provider].
-func (p *Provider) NodeGroups() provider.NodeGroupDriver { return p.nodeGroups }
-
-// LoadBalancers implements [provider.Provider].
-func (p *Provider) LoadBalancers() provider.LoadBalancerDriver { return p.loadBalancers }

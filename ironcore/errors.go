@@ -16,7 +16,9 @@ func classifyCreate(err error) error {
 	if e.Code != provider.ErrUnavailable || match == nil {
 		return err
 	}
-	e.Code, e.Field, e.Message = provider.ErrInvalid, fieldMachineType, match[0]
+	e.Code = provider.ErrInvalid
+	e.Field = fieldMachineType
+	e.Message = match[0]
 	if match[1] == "volume" {
 		e.Field = string(provider.FieldDiskType)
 	}

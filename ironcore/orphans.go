@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/internal/kubeapi"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
@@ -15,46 +16,68 @@ import (
 // Kubernetes' garbage collector will not remove because they have lost their owner.
 func (p *Provider) FindOrphans(ctx context.Context, r provider.OrphansRequest) ([]provider.Leftover, error) {
 	d := p.instances
-	marked := kubeapi.Query{Labels: map[string]string{labelOwner: r.Owner}}
-	var found []provider.Leftover
-	add := func(obj api.Object, reason string) {
-		left := provider.Leftover{Orphan: provider.Orphan{
-			Ref: provider.Ref{Kind: provider.Kind(api.KindOf(obj)), Name: obj.GetName()},
-			ID:  string(obj.GetUID()), Reason: reason, CreatedAt: obj.GetCreationTimestamp().UTC(),
-		}}
-		if !deleting(obj) {
-			left.Delete = d.remove(obj)
-		}
-		found = append(found, left)
+	searches := []struct {
+		find   func(ctx context.Context, owner string) ([]api.Object, error)
+		reason string
+	}{
+		{d.unusedIgnitions, "no Machine boots from it"},
+		{d.unclaimedInterfaces, "it belongs to no Machine"},
+		{d.unclaimedVolumes, "it belongs to no Machine"},
+		{d.abandonedRoutings, "its LoadBalancer has gone"},
 	}
 
-	unused, err := d.unusedIgnitions(ctx, r.Owner)
-	if err != nil {
-		return nil, err
+	var found []provider.Leftover
+	for _, search := range searches {
+		objects, err := search.find(ctx, r.Owner)
+		if err != nil {
+			return nil, err
+		}
+		for _, obj := range objects {
+			found = append(found, d.leftover(obj, search.reason))
+		}
 	}
-	for _, secret := range unused {
-		add(secret, "no Machine boots from it")
+	return found, nil
+}
+
+func (s kubeClient) leftover(obj api.Object, reason string) provider.Leftover {
+	left := provider.Leftover{Orphan: provider.Orphan{
+		Ref: provider.Ref{Kind: provider.Kind(api.KindOf(obj)), Name: obj.GetName()},
+		ID:  string(obj.GetUID()), Reason: reason, CreatedAt: obj.GetCreationTimestamp().UTC(),
+	}}
+	if !deleting(obj) {
+		left.Delete = s.remove(obj)
 	}
-	interfaces, err := list[api.NetworkInterface](ctx, d.server, marked)
-	if err != nil {
-		return nil, err
-	}
+	return left
+}
+
+func markedBy(owner string) kubeapi.Query {
+	return kubeapi.Query{Labels: map[string]string{driverkit.LabelOwner: owner}}
+}
+
+func (s kubeClient) unclaimedInterfaces(ctx context.Context, owner string) (unclaimed []api.Object, err error) {
+	interfaces, err := list[api.NetworkInterface](ctx, s, markedBy(owner))
 	for _, nic := range interfaces {
 		if len(nic.OwnerReferences) == 0 && nic.Spec.MachineRef.Name == "" {
-			add(nic, "it belongs to no Machine")
+			unclaimed = append(unclaimed, nic)
 		}
 	}
-	volumes, err := list[api.Volume](ctx, d.server, marked)
-	if err != nil {
-		return nil, err
-	}
+	return unclaimed, err
+}
+
+func (s kubeClient) unclaimedVolumes(ctx context.Context, owner string) (unclaimed []api.Object, err error) {
+	volumes, err := list[api.Volume](ctx, s, markedBy(owner))
 	for _, volume := range volumes {
 		if len(volume.OwnerReferences) == 0 && volume.Spec.ClaimRef.Name == "" {
-			add(volume, "it belongs to no Machine")
+			unclaimed = append(unclaimed, volume)
 		}
 	}
-	marked.MetadataOnly = true
-	routings, err := list[api.LoadBalancerRouting](ctx, d.server, marked)
+	return unclaimed, err
+}
+
+func (s kubeClient) abandonedRoutings(ctx context.Context, owner string) (abandoned []api.Object, err error) {
+	query := markedBy(owner)
+	query.MetadataOnly = true
+	routings, err := list[api.LoadBalancerRouting](ctx, s, query)
 	if err != nil {
 		return nil, err
 	}
@@ -62,13 +85,15 @@ func (p *Provider) FindOrphans(ctx context.Context, r provider.OrphansRequest) (
 		if len(routing.OwnerReferences) > 0 {
 			continue
 		}
-		if lb, err := find[api.LoadBalancer](ctx, d.server, routing.Name); err != nil {
+		lb, err := find[api.LoadBalancer](ctx, s, routing.Name)
+		if err != nil {
 			return nil, err
-		} else if lb == nil {
-			add(routing, "its LoadBalancer has gone")
+		}
+		if lb == nil {
+			abandoned = append(abandoned, routing)
 		}
 	}
-	return found, nil
+	return abandoned, nil
 }
 
 func (d *instances) unusedIgnitions(ctx context.Context, owner string) (unused []api.Object, err error) {

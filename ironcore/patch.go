@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/ironcore/internal/api"
 )
 
@@ -32,7 +33,8 @@ func (p patch) empty() bool { return reflect.ValueOf(p).IsZero() }
 // edits are changes to labels or annotations. Nil removes the key.
 type edits map[string]*string
 
-// editsFor returns what gives have the entries of want, and takes from it the keys of drop that want lacks.
+// editsFor returns the edits that add want's entries to have, and remove the keys
+// in drop unless want has them. It returns nil if nothing would change.
 func editsFor(have, want map[string]string, drop ...string) (e edits) {
 	set := func(key string, value *string) {
 		if e == nil {
@@ -40,10 +42,8 @@ func editsFor(have, want map[string]string, drop ...string) (e edits) {
 		}
 		e[key] = value
 	}
-	for key, value := range want {
-		if now, ok := have[key]; !ok || now != value {
-			set(key, &value)
-		}
+	for key, value := range driverkit.Missing(have, want) {
+		set(key, &value)
 	}
 	for _, key := range drop {
 		_, has := have[key]

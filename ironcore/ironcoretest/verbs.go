@@ -120,7 +120,8 @@ func (c *Cloud) route(path string) (q call, ok bool) {
 	return q, len(parts) < 3 || q.status
 }
 
-func (c *Cloud) dispatch(r *http.Request, q *call) ([]byte, error) {
+// checkSupported refuses a body or an option that the server does not take.
+func checkSupported(r *http.Request, q *call) error {
 	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
 	accepted := "application/json"
 	if r.Method == http.MethodPatch {
@@ -128,11 +129,21 @@ func (c *Cloud) dispatch(r *http.Request, q *call) ([]byte, error) {
 	}
 	switch {
 	case len(q.body) > maxBody:
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
 	case len(q.body) > 0 && mediaType != accepted:
-		return nil, apierrors.NewGenericServerResponse(http.StatusUnsupportedMediaType, r.Method, q.resource(), q.Name, "", 0, false)
+		return apierrors.NewGenericServerResponse(http.StatusUnsupportedMediaType, r.Method, q.resource(), q.Name, "", 0, false)
 	case q.query.Has("watch"), q.query.Has("dryRun"):
-		return nil, errors.New("ironcoretest has no watch and no dry run")
+		return errors.New("ironcoretest has no watch and no dry run")
+	}
+	return nil
+}
+
+// dispatch runs the verb that a request asks for, and returns the body of the reply.
+func (c *Cloud) dispatch(r *http.Request, q *call) ([]byte, error) {
+	if err := checkSupported(r, q); err != nil {
+		return nil, err
+	}
+	switch {
 	case q.Name == "" && r.Method == http.MethodGet:
 		return c.list(q)
 	case q.Name == "" && r.Method == http.MethodPost:
@@ -185,7 +196,8 @@ func (c *Cloud) list(q *call) ([]byte, error) {
 	next := ""
 	if limit, _ := strconv.Atoi(q.query.Get("limit")); limit > 0 && limit < len(items) {
 		next = "page-" + strconv.Itoa(len(c.requests))
-		items, p.entries = items[:limit], items[limit:]
+		p.entries = items[limit:]
+		items = items[:limit]
 		c.pages[next] = p
 	}
 	kind := string(q.Kind)
@@ -234,13 +246,16 @@ func selectableFields(obj api.Object) fields.Set {
 	set := fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}
 	switch obj := obj.(type) {
 	case *api.Machine:
-		set["spec.machinePoolRef.name"], set["spec.machineClassRef.name"] = obj.Spec.MachinePoolRef.Name, obj.Spec.MachineClassRef.Name
+		set["spec.machinePoolRef.name"] = obj.Spec.MachinePoolRef.Name
+		set["spec.machineClassRef.name"] = obj.Spec.MachineClassRef.Name
 	case *corev1.Secret:
 		set["type"] = string(obj.Type)
 	case *corev1.Event:
 		about := obj.InvolvedObject
-		set["reason"], set["involvedObject.kind"] = obj.Reason, about.Kind
-		set["involvedObject.name"], set["involvedObject.uid"] = about.Name, string(about.UID)
+		set["reason"] = obj.Reason
+		set["involvedObject.kind"] = about.Kind
+		set["involvedObject.name"] = about.Name
+		set["involvedObject.uid"] = string(about.UID)
 	}
 	return set
 }
@@ -290,22 +305,31 @@ func (c *Cloud) create(q *call) ([]byte, error) {
 	return q.encode(c.store.entry(standin.KeyOf(obj))), nil
 }
 
+// checkUpdatePreconditions compares the UID and the version in a request with those of the stored object.
+func checkUpdatePreconditions(q *call, obj, old api.Object, patched bool) error {
+	switch version := obj.GetResourceVersion(); {
+	case !patched && obj.GetUID() != "" && obj.GetUID() != old.GetUID():
+		return failedPrecondition(q, "UID", string(obj.GetUID()), string(old.GetUID()))
+	case version == "" && !patched && q.Kind != api.KindSecret:
+		return invalid(obj, field.ErrorList{
+			field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update"),
+		})
+	case version != "" && version != old.GetResourceVersion():
+		return apierrors.NewConflict(q.resource(), q.Name,
+			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
+	}
+	return nil
+}
+
+// update stores the request's object. For a patch, the body is the result of the merge.
 func (c *Cloud) update(q *call, current *entry, patched bool) ([]byte, error) {
 	obj, err := decode(q)
 	if err != nil {
 		return nil, err
 	}
 	old := current.obj
-	switch version := obj.GetResourceVersion(); {
-	case !patched && obj.GetUID() != "" && obj.GetUID() != old.GetUID():
-		return nil, failedPrecondition(q, "UID", string(obj.GetUID()), string(old.GetUID()))
-	case version == "" && !patched && q.Kind != api.KindSecret:
-		return nil, invalid(obj, field.ErrorList{
-			field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update"),
-		})
-	case version != "" && version != old.GetResourceVersion():
-		return nil, apierrors.NewConflict(q.resource(), q.Name,
-			errors.New("the object has been modified; please apply your changes to the latest version and try again"))
+	if err := checkUpdatePreconditions(q, obj, old, patched); err != nil {
+		return nil, err
 	}
 
 	switch status := statusOf(obj); {

@@ -136,8 +136,10 @@ func (c *Controllers) schedule(m *api.Machine) error {
 func tolerates(tolerations []api.Toleration, taints []api.Taint) bool {
 	for _, taint := range taints {
 		if !slices.ContainsFunc(tolerations, func(t api.Toleration) bool {
-			return (t.Key == "" || t.Key == taint.Key) && (t.Effect == "" || t.Effect == taint.Effect) &&
-				(t.Operator == "Exists" || t.Value == taint.Value)
+			keyMatches := t.Key == "" || t.Key == taint.Key
+			effectMatches := t.Effect == "" || t.Effect == taint.Effect
+			valueMatches := t.Operator == "Exists" || t.Value == taint.Value
+			return keyMatches && effectMatches && valueMatches
 		}) {
 			return false
 		}

@@ -143,8 +143,9 @@ func (c *Controllers) networkInterface(nic api.NetworkInterface) error {
 			return c.store.Create(&api.VirtualIP{ObjectMeta: ephemeral(&nic, name, nil), Spec: source.Ephemeral.Template.Spec})
 		}
 	}
-	if nic.Spec.ProviderID == "" || status.IPs == nil || !c.took(&nic, "wire", c.cfg.Wiring) ||
-		(slices.Equal(status.IPs, nic.Status.IPs) && status.VirtualIP == nic.Status.VirtualIP) {
+	wired := nic.Spec.ProviderID != "" && status.IPs != nil && c.took(&nic, "wire", c.cfg.Wiring)
+	unchanged := slices.Equal(status.IPs, nic.Status.IPs) && status.VirtualIP == nic.Status.VirtualIP
+	if !wired || unchanged {
 		return nil
 	}
 	nic.Status = status

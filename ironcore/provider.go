@@ -28,6 +28,20 @@ var (
 	labelValuePattern = regexp.MustCompile(`^(` + labelWord + `)?$`)
 )
 
+// Provider is one namespace of an IronCore installation. Pass it to
+// [provider.NewClient]. It is safe for concurrent use.
+type Provider struct {
+	catalog       *catalog
+	instances     *instances
+	nodeGroups    provider.NodeGroupDriver
+	loadBalancers *loadBalancers
+}
+
+var (
+	_ provider.Provider     = (*Provider)(nil)
+	_ provider.OrphanFinder = (*Provider)(nil)
+)
+
 // Capabilities implements [provider.Provider].
 func (p *Provider) Capabilities() provider.Capabilities {
 	instances := &provider.Support{
@@ -60,3 +74,12 @@ func (p *Provider) Capabilities() provider.Capabilities {
 		MixedProtocols: true,
 	}
 }
+
+// Instances implements [provider.Provider].
+func (p *Provider) Instances() provider.InstanceDriver { return p.instances }
+
+// NodeGroups implements [provider.Provider].
+func (p *Provider) NodeGroups() provider.NodeGroupDriver { return p.nodeGroups }
+
+// LoadBalancers implements [provider.Provider].
+func (p *Provider) LoadBalancers() provider.LoadBalancerDriver { return p.loadBalancers }

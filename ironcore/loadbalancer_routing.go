@@ -10,12 +10,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
 )
 
 // fewInstances is how many backends are read one by one, rather than found in a list of all
-// machines. The client chooses alike, so its reads serve here too.
+// machines. provider.Client has the same threshold, so the reads that it has made are reused.
 const fewInstances = 3
 
 // route is a goal's backends in IronCore's terms.
@@ -27,8 +28,8 @@ type route struct {
 	waiting string
 }
 
-// route resolves the goal's backends. Of those that may only be kept, it keeps the ones that are routed to now.
-func (v *balancerView) route(ctx context.Context, lb *api.LoadBalancer, goal provider.LoadBalancerGoal) (*route, error) {
+// resolveRoute finds the destinations for the goal's backends. A KeepOnly target gets one only if it has one now.
+func (v *balancerView) resolveRoute(ctx context.Context, lb *api.LoadBalancer, goal provider.LoadBalancerGoal) (*route, error) {
 	targets, err := goal.Targets(ctx)
 	if err != nil {
 		return nil, err
@@ -40,21 +41,10 @@ func (v *balancerView) route(ctx context.Context, lb *api.LoadBalancer, goal pro
 		}
 	}
 	r.backends.Instances = sorted(r.backends.Instances)
-	routed := map[string]bool{}
-	if v.routing != nil {
-		for _, d := range v.routing.Destinations {
-			routed[d.TargetRef.Name] = true
-		}
-	}
 
+	routed := v.routedInterfaces()
 	for _, target := range targets.Instances {
-		var readIn scope
-		if target.NodeGroup != "" {
-			readIn = scope{owner: goal.Owner, group: target.NodeGroup}
-		} else if len(goal.Backends.Instances) <= fewInstances {
-			readIn = scope{name: target.Name}
-		}
-		m, err := v.machines.named(ctx, target.Name, readIn)
+		m, err := v.machines.named(ctx, target.Name, backendScope(goal, target.Name, target.NodeGroup))
 		if err != nil {
 			return nil, err
 		}
@@ -77,8 +67,30 @@ func (v *balancerView) route(ctx context.Context, lb *api.LoadBalancer, goal pro
 				m.Name, familyOfBalancer(lb), lb.Spec.NetworkRef.Name)
 		}
 	}
-	r.destinations = inOrder(r.destinations)
+	r.destinations = sortedDestinations(r.destinations)
 	return r, checkAnnotations(provider.FieldBackendInstances, r.annotations())
+}
+
+// routedInterfaces returns the names of the interfaces that get traffic now.
+func (v *balancerView) routedInterfaces() map[string]bool {
+	routed := map[string]bool{}
+	if v.routing != nil {
+		for _, d := range v.routing.Destinations {
+			routed[d.TargetRef.Name] = true
+		}
+	}
+	return routed
+}
+
+// backendScope returns the scope in which this pass is likely to have read a backend already.
+func backendScope(goal provider.LoadBalancerGoal, name, group string) scope {
+	switch {
+	case group != "":
+		return scope{owner: goal.Owner, group: group}
+	case len(goal.Backends.Instances) <= fewInstances:
+		return scope{name: name}
+	}
+	return scope{}
 }
 
 func (r *route) annotations() map[string]string {
@@ -114,7 +126,7 @@ func (m *machine) destination(lb *api.LoadBalancer) (d api.Destination, attached
 	return d, false
 }
 
-func inOrder(destinations []api.Destination) []api.Destination {
+func sortedDestinations(destinations []api.Destination) []api.Destination {
 	destinations = slices.Clone(destinations)
 	slices.SortFunc(destinations, func(a, b api.Destination) int {
 		return cmp.Or(cmp.Compare(a.TargetRef.Name, b.TargetRef.Name), cmp.Compare(a.IP, b.IP))
@@ -124,7 +136,7 @@ func inOrder(destinations []api.Destination) []api.Destination {
 
 func (r *route) routing(name string, marks provider.Marks, network *api.Network) *api.LoadBalancerRouting {
 	return &api.LoadBalancerRouting{
-		ObjectMeta:   metav1.ObjectMeta{Name: name, Labels: markLabels(marks, provider.Membership{}), Annotations: r.annotations()},
+		ObjectMeta:   metav1.ObjectMeta{Name: name, Labels: driverkit.MarkLabels(marks, provider.Membership{}), Annotations: r.annotations()},
 		NetworkRef:   api.UIDRef{Name: network.Name, UID: network.UID},
 		Destinations: r.destinations,
 	}
@@ -132,15 +144,15 @@ func (r *route) routing(name string, marks provider.Marks, network *api.Network)
 
 // createRouting takes lb's UID only when it runs, since an earlier stage may be creating lb.
 func (v *balancerView) createRouting(routing *api.LoadBalancerRouting, lb *api.LoadBalancer) provider.Write {
-	return write(summary("create", routing), func(ctx context.Context) error {
+	return driverkit.Write(summary("create", routing), func(ctx context.Context) error {
 		routing.OwnerReferences = api.OwnedBy(lb)
 		return v.post(ctx, routing)
 	})
 }
 
-// amendRouting names the write, if one is needed, that gives the routing the
+// patchRouting names the write, if one is needed, that gives the routing the
 // marks and the route, which is nil to leave the backends alone.
-func (v *balancerView) amendRouting(ctx context.Context, marks provider.Marks, r *route) ([]provider.Write, error) {
+func (v *balancerView) patchRouting(ctx context.Context, marks provider.Marks, r *route) ([]provider.Write, error) {
 	lb := v.balancer
 	if v.routing == nil {
 		if r == nil {
@@ -150,44 +162,32 @@ func (v *balancerView) amendRouting(ctx context.Context, marks provider.Marks, r
 		if err != nil {
 			return nil, err
 		}
-		return []provider.Write{committing(v.createRouting(r.routing(lb.Name, marks, network), lb))}, nil
+		return []provider.Write{driverkit.Committing(v.createRouting(r.routing(lb.Name, marks, network), lb))}, nil
 	}
-	if r == nil && v.routing.Labels[labelOwner] == "" && !metav1.IsControlledBy(v.routing, lb) {
+	if r == nil && v.routing.Labels[driverkit.LabelOwner] == "" && !metav1.IsControlledBy(v.routing, lb) {
 		return nil, nil // Whoever manages the backends made it.
 	}
 	var p patch
-	p.Metadata.Labels = editsFor(v.routing.Labels, markLabels(marks, provider.Membership{}))
+	p.Metadata.Labels = editsFor(v.routing.Labels, driverkit.MarkLabels(marks, provider.Membership{}))
 	if metav1.GetControllerOfNoCopy(v.routing) == nil {
 		p.Metadata.OwnerReferences = append(slices.Clone(v.routing.OwnerReferences), api.OwnedBy(lb)...)
 	}
 	if r != nil {
 		p.Metadata.Annotations = editsFor(v.routing.Annotations, r.annotations())
-		if !slices.Equal(inOrder(v.routing.Destinations), r.destinations) {
+		if !slices.Equal(sortedDestinations(v.routing.Destinations), r.destinations) {
 			p.Destinations = r.destinations
 		}
 	}
 	if p.empty() {
 		return nil, nil
 	}
-	return []provider.Write{committing(v.update("update", v.routing, p))}, nil
-}
-
-// belongsTo reports whether a routing is lb's, and not one that an earlier load balancer of that name left.
-func belongsTo(routing *api.LoadBalancerRouting, lb *api.LoadBalancer) bool {
-	if deleting(routing) {
-		return false
-	}
-	if controller := metav1.GetControllerOfNoCopy(routing); controller != nil && controller.Kind == string(api.KindLoadBalancer) {
-		return controller.UID == lb.UID
-	}
-	mark := routing.Labels[labelOwner]
-	return mark == "" || mark == lb.Labels[labelOwner]
+	return []provider.Write{driverkit.Committing(v.update("update", v.routing, p))}, nil
 }
 
 // clearRouting gets a routing that belongs to no load balancer out of the way.
 func (v *balancerView) clearRouting(goal provider.LoadBalancerGoal) (provider.Step, error) {
 	switch controller := metav1.GetControllerOfNoCopy(v.routing); {
-	case v.routing.Labels[labelOwner] == goal.Owner, deleting(v.routing):
+	case v.routing.Labels[driverkit.LabelOwner] == goal.Owner, deleting(v.routing):
 		return v.discardRouting(), nil
 	case controller != nil && controller.Kind == string(api.KindLoadBalancer):
 		return provider.Step{Waiting: fmt.Sprintf("the LoadBalancerRouting of an earlier %q to be collected", v.name)}, nil
@@ -199,7 +199,7 @@ func (v *balancerView) discardRouting() provider.Step {
 	if deleting(v.routing) {
 		return provider.Step{Waiting: fmt.Sprintf("LoadBalancerRouting %q to be deleted", v.name)}
 	}
-	return provider.Step{Writes: stages([]provider.Write{v.remove(v.routing)})}
+	return provider.Step{Writes: driverkit.Together(v.remove(v.routing))}
 }
 
 // backendsOf returns nil for a routing whose backends Muster has never set.
@@ -208,11 +208,6 @@ func backendsOf(routing *api.LoadBalancerRouting) (b *provider.Backends) {
 		return nil
 	}
 	return b
-}
-
-func sameBackends(a, b *provider.Backends) bool {
-	return a != nil && b != nil &&
-		slices.Equal(sorted(a.NodeGroups), sorted(b.NodeGroups)) && slices.Equal(sorted(a.Instances), sorted(b.Instances))
 }
 
 func sorted(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

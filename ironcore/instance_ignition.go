@@ -12,14 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/internal/kubeapi"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
 )
 
-// ignitionName names a machine's Secret after its owner and its content. So one
-// that exists is the right one, and user data is compared without reading it.
-// The name is stored on machines: were it to change, each would need a read more.
+// ignitionName names a machine's Secret after its owner and its content, so user
+// data can be compared without reading the Secret. Machines store this name: if the
+// formula changed, each existing machine would cost one more read.
 func ignitionName(goal provider.InstanceGoal) string {
 	sum := sha256.Sum256([]byte(goal.Owner + "/" + goal.Name + "/" + string(goal.Spec.Template.UserData)))
 	return fmt.Sprintf("%s-ignition-%x", goal.Name, sum[:8])
@@ -29,7 +30,7 @@ func ignitionName(goal provider.InstanceGoal) string {
 // machine left without its Secret by a crash could never boot.
 func (d *instances) createIgnition(goal provider.InstanceGoal) provider.Write {
 	meta := metav1.ObjectMeta{Name: ignitionName(goal), Labels: ignitionLabels(goal)}
-	return write(summary("create", &corev1.Secret{ObjectMeta: meta}), func(ctx context.Context) error {
+	return driverkit.Write(summary("create", &corev1.Secret{ObjectMeta: meta}), func(ctx context.Context) error {
 		err := d.post(ctx, &corev1.Secret{
 			ObjectMeta: meta, Type: api.IgnitionType, Immutable: new(true),
 			Data: map[string][]byte{api.IgnitionKey: []byte(goal.Spec.Template.UserData)},
@@ -48,7 +49,7 @@ func (d *instances) ignitionsIn(ctx context.Context, s scope) (map[string][]*cor
 		if s.name != "" {
 			query.Labels[labelInstance] = s.name
 		}
-		secrets, err := list[corev1.Secret](ctx, d.server, query)
+		secrets, err := list[corev1.Secret](ctx, d.kubeClient, query)
 		byMachine := map[string][]*corev1.Secret{}
 		for _, secret := range secrets {
 			if name := secret.Labels[labelInstance]; name != "" && !deleting(secret) {
@@ -59,7 +60,7 @@ func (d *instances) ignitionsIn(ctx context.Context, s scope) (map[string][]*cor
 	})
 }
 
-// ignitionsFor is one read for all the members of a group.
+// ignitionsFor returns the Secrets for a goal's machine. The members of a group share one read.
 func (d *instances) ignitionsFor(ctx context.Context, goal provider.InstanceGoal) (map[string][]*corev1.Secret, error) {
 	if group := goal.Membership.NodeGroup; group != "" {
 		return d.ignitionsIn(ctx, scope{owner: goal.Owner, group: group})
@@ -80,7 +81,7 @@ func (d *instances) compareIgnition(ctx context.Context, m *machine, goal provid
 	}
 	if ref.Name != ignitionName(goal) {
 		// The machine may have been adopted, with a Secret of its maker's.
-		secret, err := find[corev1.Secret](ctx, d.server, ref.Name)
+		secret, err := find[corev1.Secret](ctx, d.kubeClient, ref.Name)
 		return secret != nil && string(secret.Data[cmp.Or(ref.Key, api.IgnitionKey)]) == string(want), nil, err
 	}
 	secrets, err := d.ignitionsFor(ctx, goal)
@@ -99,7 +100,7 @@ func (d *instances) compareIgnition(ctx context.Context, m *machine, goal provid
 		return true, repairs, nil
 	}
 	// It may only have lost its labels, and creating it again would then change nothing.
-	secret, err := find[corev1.Secret](ctx, d.server, ref.Name)
+	secret, err := find[corev1.Secret](ctx, d.kubeClient, ref.Name)
 	if secret == nil {
 		return true, append(repairs, d.createIgnition(goal)), err
 	}
@@ -112,7 +113,7 @@ func (d *instances) compareIgnition(ctx context.Context, m *machine, goal provid
 }
 
 func ignitionLabels(goal provider.InstanceGoal) map[string]string {
-	labels := markLabels(goal.Marks, provider.Membership{NodeGroup: goal.Membership.NodeGroup})
+	labels := driverkit.MarkLabels(goal.Marks, provider.Membership{NodeGroup: goal.Membership.NodeGroup})
 	labels[labelInstance] = goal.Name
 	return labels
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
 )
@@ -37,7 +38,7 @@ func (c *catalog) newMachine(ctx context.Context, goal provider.InstanceGoal) (*
 	if _, err := resolve[api.MachineClass](ctx, c, fieldMachineType, t.MachineType); err != nil {
 		return nil, err
 	}
-	marks := markLabels(goal.Marks, goal.Membership)
+	marks := driverkit.MarkLabels(goal.Marks, goal.Membership)
 	labels := maps.Clone(marks)
 	maps.Copy(labels, t.Labels)
 	m := &api.Machine{

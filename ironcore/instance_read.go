@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/internal/kubeapi"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
@@ -26,11 +27,12 @@ type machine struct {
 	stockout *corev1.Event
 }
 
-// scope selects machines: anyone's by name, else an owner's, perhaps of one group, else all.
+// scope selects machines. With a name it selects that machine, whoever owns it. Otherwise
+// owner and group each narrow the selection if set, so the zero scope selects all.
 type scope struct{ name, owner, group string }
 
 func (s scope) labels() map[string]string {
-	return withoutEmpty(map[string]string{labelOwner: s.owner, labelGroup: s.group})
+	return withoutEmpty(map[string]string{driverkit.LabelOwner: s.owner, driverkit.LabelGroup: s.group})
 }
 
 // snapshot is the machines of one scope, in the order of their names.
@@ -46,7 +48,7 @@ func (s snapshot) named(name string) *machine {
 // machines reads machines. Within a pass each scope is read once, so the drivers
 // can go back from a portable instance to its objects at no cost.
 type machines struct {
-	server
+	kubeClient
 	catalog *catalog
 	reads   retry.Shared[scope, snapshot]
 }
@@ -88,34 +90,34 @@ func (r *machines) read(ctx context.Context, s scope) (snapshot, error) {
 // objects returns a scope's Machines, and those interfaces that one list can give.
 func (r *machines) objects(ctx context.Context, s scope) ([]*api.Machine, map[string]*api.NetworkInterface, error) {
 	if s.name != "" {
-		m, err := find[api.Machine](ctx, r.server, s.name)
+		m, err := find[api.Machine](ctx, r.kubeClient, s.name)
 		if m == nil {
 			return nil, nil, err
 		}
 		return []*api.Machine{m}, nil, nil
 	}
 	query := kubeapi.Query{Labels: s.labels()}
-	objects, err := list[api.Machine](ctx, r.server, query)
+	objects, err := list[api.Machine](ctx, r.kubeClient, query)
 	if len(objects) == 0 {
 		return nil, nil, err
 	}
-	interfaces, err := list[api.NetworkInterface](ctx, r.server, query)
+	interfaces, err := list[api.NetworkInterface](ctx, r.kubeClient, query)
 	return objects, byName(interfaces), err
 }
 
 func (r *machines) interfaces(ctx context.Context, m *api.Machine, listed map[string]*api.NetworkInterface, s scope) ([]*api.NetworkInterface, error) {
-	// A list by marks misses an interface that is borrowed or has lost its labels.
-	// A machine in motion may well have none, which is not worth a request each.
+	// A list by marks misses an interface that is borrowed or has lost its labels, so those are read by
+	// name. A machine that is starting or being deleted often has none, so it is spared the request.
 	settled := !deleting(m) && cmp.Or(m.Status.State, api.MachinePending) != api.MachinePending
-	ask := s.name != "" || (s != (scope{}) && settled)
+	readMissing := s.name != "" || (s != (scope{}) && settled)
 
 	interfaces := make([]*api.NetworkInterface, len(m.Spec.NetworkInterfaces))
 	for i, entry := range m.Spec.NetworkInterfaces {
 		name := entry.ObjectName(m.Name)
 		nic := listed[name]
-		if nic == nil && ask {
+		if nic == nil && readMissing {
 			var err error
-			if nic, err = find[api.NetworkInterface](ctx, r.server, name); err != nil {
+			if nic, err = find[api.NetworkInterface](ctx, r.kubeClient, name); err != nil {
 				return nil, err
 			}
 		}
@@ -143,7 +145,7 @@ func (r *machines) findStockouts(ctx context.Context, all snapshot) error {
 	if len(unplaced) > 1 {
 		delete(query.Fields, "involvedObject.uid")
 	}
-	events, err := list[corev1.Event](ctx, r.server, query)
+	events, err := list[corev1.Event](ctx, r.kubeClient, query)
 	for _, event := range events {
 		if m := unplaced[event.InvolvedObject.UID]; m != nil && m.stockout == nil && event.Reason == api.ReasonOutOfCapacity {
 			m.stockout = event
