@@ -28,9 +28,7 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 	left.take("size", "bounds", "rollout.progressDeadline", "template.nodeLabels")
 	moves := sliceHosts(want.Template) == 0 && left.take("zones")
 
-	// Only a lack of capacity or quota can be cured in place.
-	broken := v.pool.Status == statusError && !isShortage(v.observed.Status.Error)
-	if len(left) > 0 || broken {
+	if len(left) > 0 || v.beyondRepair() {
 		return v.replace(ctx, given, marks, changes, len(left) == 0)
 	}
 	if moves || want.Template.MachineType != v.have.Template.MachineType {
@@ -48,8 +46,7 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 		inPlace = slices.Insert(inPlace, 0, stepOf(v.relabel(labels)))
 	}
 
-	shrinks := !moves && want.Size != nil && *want.Size < v.observed.Status.TargetSize
-	steps := orderSteps(inPlace, rolling, sizing, shrinks)
+	steps := orderSteps(inPlace, rolling, sizing, !moves && v.largerThan(want))
 	if len(steps) == 0 {
 		if v.stuckInError() {
 			return v.replace(ctx, given, marks, changes, true)
@@ -59,6 +56,16 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 
 	moreToCome := len(steps) > 1 || moves || record.size != nil
 	return firstStep(steps, changes, moreToCome), nil
+}
+
+func (v *poolView) largerThan(want settings) bool {
+	return want.Size != nil && *want.Size < v.observed.Status.TargetSize
+}
+
+// beyondRepair reports whether the pool is in ERROR for a cause that no update
+// cures. Only a lack of capacity or quota can be cured in place.
+func (v *poolView) beyondRepair() bool {
+	return v.pool.Status == statusError && !isShortage(v.observed.Status.Error)
 }
 
 // stuckInError reports whether the pool is in ERROR with no upgrade to resume and no nodes on their way.

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
 
@@ -71,6 +72,6 @@ func FuzzParseProviderID(f *testing.F) {
 func TestStoredLabels(t *testing.T) {
 	marks := provider.Marks{Owner: "cluster-a", Set: "site"}
 	stored := map[string]string{"muster-owner": "cluster-a", "muster-set": "site", "muster-group": "web", "muster-template": "0123456789abcdef"}
-	assert.Equal(t, stored, gcp.MarkLabels(marks, provider.Membership{NodeGroup: "web", TemplateHash: "0123456789abcdef"}))
-	assert.Equal(t, marks, gcp.MarksOf(stored))
+	assert.Equal(t, stored, driverkit.MarkLabels(marks, provider.Membership{NodeGroup: "web", TemplateHash: "0123456789abcdef"}))
+	assert.Equal(t, marks, driverkit.MarksOf(stored))
 }

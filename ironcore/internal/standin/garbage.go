@@ -38,7 +38,7 @@ func (c *Controllers) collect(obj api.Object) (bool, error) {
 		if !awaitsDependants(obj) || c.blocked(obj) {
 			return false, nil
 		}
-		return true, c.letGo(ShallowCopy(obj), metav1.FinalizerDeleteDependents)
+		return true, c.removeFinalizer(ShallowCopy(obj), metav1.FinalizerDeleteDependents)
 	}
 	propagation := metav1.DeletePropagationBackground
 	for _, ref := range obj.GetOwnerReferences() {

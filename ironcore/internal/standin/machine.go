@@ -41,7 +41,7 @@ func (c *Controllers) machine(m api.Machine) error {
 	case get[*api.MachinePool](c, m.Spec.MachinePoolRef.Name) == nil, m.Status.State == api.MachineTerminated:
 		return nil
 	case !slices.Contains(m.Finalizers, machineFinalizer):
-		return c.hold(&m, machineFinalizer)
+		return c.addFinalizer(&m, machineFinalizer)
 	}
 
 	goal := api.MachineRunning
@@ -55,7 +55,7 @@ func (c *Controllers) machine(m api.Machine) error {
 		_, err := c.attachInterfaces(&m)
 		return err
 	}
-	if attached, err := c.attachInterfaces(&m); !attached || !c.hasIgnition(&m) || !c.took(&m, string(goal), duration) {
+	if attached, err := c.attachInterfaces(&m); !attached || !c.hasIgnition(&m) || !c.hasLasted(&m, string(goal), duration) {
 		return err
 	}
 	m.Status.State = goal
@@ -68,8 +68,8 @@ func (c *Controllers) destroy(m *api.Machine) error {
 	case m.Status.State != api.MachineTerminating:
 		m.Status.State = api.MachineTerminating
 		return c.store.UpdateStatus(m)
-	case c.took(m, "destroy", c.cfg.Shutdown):
-		return c.letGo(m, machineFinalizer)
+	case c.hasLasted(m, "destroy", c.cfg.Shutdown):
+		return c.removeFinalizer(m, machineFinalizer)
 	}
 	return nil
 }

@@ -114,7 +114,7 @@ func (c *Controllers) publicAddress(family corev1.IPFamily) string {
 }
 
 func (c *Controllers) virtualIP(vip api.VirtualIP) error {
-	if vip.Status.IP != "" || vip.DeletionTimestamp != nil || !c.took(&vip, "allocate", c.cfg.Wiring) {
+	if vip.Status.IP != "" || vip.DeletionTimestamp != nil || !c.hasLasted(&vip, "allocate", c.cfg.Wiring) {
 		return nil
 	}
 	vip.Status.IP = c.publicAddress(vip.Spec.IPFamily)
@@ -124,9 +124,9 @@ func (c *Controllers) virtualIP(vip api.VirtualIP) error {
 func (c *Controllers) networkInterface(nic api.NetworkInterface) error {
 	switch {
 	case nic.DeletionTimestamp != nil:
-		return c.letGo(&nic, interfaceFinalizer)
+		return c.removeFinalizer(&nic, interfaceFinalizer)
 	case !slices.Contains(nic.Finalizers, interfaceFinalizer):
-		return c.hold(&nic, interfaceFinalizer)
+		return c.addFinalizer(&nic, interfaceFinalizer)
 	}
 	if err := c.makePrefixes(&nic, nic.Spec.IPs); err != nil {
 		return err
@@ -143,7 +143,7 @@ func (c *Controllers) networkInterface(nic api.NetworkInterface) error {
 			return c.store.Create(&api.VirtualIP{ObjectMeta: ephemeral(&nic, name, nil), Spec: source.Ephemeral.Template.Spec})
 		}
 	}
-	wired := nic.Spec.ProviderID != "" && status.IPs != nil && c.took(&nic, "wire", c.cfg.Wiring)
+	wired := nic.Spec.ProviderID != "" && status.IPs != nil && c.hasLasted(&nic, "wire", c.cfg.Wiring)
 	unchanged := slices.Equal(status.IPs, nic.Status.IPs) && status.VirtualIP == nic.Status.VirtualIP
 	if !wired || unchanged {
 		return nil
@@ -154,12 +154,12 @@ func (c *Controllers) networkInterface(nic api.NetworkInterface) error {
 
 func (c *Controllers) loadBalancer(lb api.LoadBalancer) error {
 	switch {
-	case lb.DeletionTimestamp != nil && !c.took(&lb, "unwire", c.cfg.Wiring):
+	case lb.DeletionTimestamp != nil && !c.hasLasted(&lb, "unwire", c.cfg.Wiring):
 		return nil
 	case lb.DeletionTimestamp != nil:
-		return c.letGo(&lb, loadBalancerFinalizer)
+		return c.removeFinalizer(&lb, loadBalancerFinalizer)
 	case !slices.Contains(lb.Finalizers, loadBalancerFinalizer):
-		return c.hold(&lb, loadBalancerFinalizer)
+		return c.addFinalizer(&lb, loadBalancerFinalizer)
 	}
 	if err := c.makePrefixes(&lb, lb.Spec.IPs); err != nil {
 		return err
@@ -172,7 +172,7 @@ func (c *Controllers) loadBalancer(lb api.LoadBalancer) error {
 		return err
 	}
 	// The network's own object cannot change its type, so the first addresses stay.
-	if len(lb.Status.IPs) > 0 || !c.took(&lb, "wire", c.cfg.Wiring) {
+	if len(lb.Status.IPs) > 0 || !c.hasLasted(&lb, "wire", c.cfg.Wiring) {
 		return nil
 	}
 	lb.Status.IPs = c.allocated(&lb, lb.Spec.IPs)

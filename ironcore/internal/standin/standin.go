@@ -71,7 +71,7 @@ type Controllers struct {
 	tasks   tasks
 	added   int
 	queued  map[Key]bool
-	readers map[Key]map[Key]bool // whom to wake when an object changes
+	readers map[Key]map[Key]bool // the objects to reconcile when one changes
 	steps   map[types.UID]step
 
 	dependants map[types.UID]map[Key]bool
@@ -192,8 +192,8 @@ func get[T api.Object](c *Controllers, name string) (obj T) {
 	return obj
 }
 
-// took reports whether the named step has gone on for d. The first call begins it.
-func (c *Controllers) took(obj api.Object, name string, d time.Duration) bool {
+// hasLasted reports whether the named step has gone on for d. The first call begins it.
+func (c *Controllers) hasLasted(obj api.Object, name string, d time.Duration) bool {
 	s := c.steps[obj.GetUID()]
 	if s.name != name {
 		s = step{name, c.now.Add(d)}
@@ -214,14 +214,14 @@ func ephemeral(owner api.Object, name string, labels map[string]string) metav1.O
 // fits reports whether an ephemeral object can have that name. If not, its owner waits for ever.
 func fits(name string) bool { return len(name) <= validation.DNS1123LabelMaxLength }
 
-// hold adds a finalizer to obj, which must be a copy.
-func (c *Controllers) hold(obj api.Object, finalizer string) error {
+// addFinalizer adds a finalizer to obj, which must be a copy.
+func (c *Controllers) addFinalizer(obj api.Object, finalizer string) error {
 	obj.SetFinalizers(append(slices.Clip(obj.GetFinalizers()), finalizer))
 	return c.store.Update(obj)
 }
 
-// letGo removes a finalizer from obj, which must be a copy.
-func (c *Controllers) letGo(obj api.Object, finalizer string) error {
+// removeFinalizer removes a finalizer from obj, which must be a copy.
+func (c *Controllers) removeFinalizer(obj api.Object, finalizer string) error {
 	if !slices.Contains(obj.GetFinalizers(), finalizer) {
 		return nil
 	}
