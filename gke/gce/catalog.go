@@ -2,6 +2,7 @@ package gce
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -250,3 +251,44 @@ func (p *Provider) onlySubnet(ctx context.Context, prefix, name string) (string,
 }
 
 const defaultNetwork = "default"
+
+// checkTypes refuses a machine, disk or accelerator type that one of the zones
+// lacks. It reports whether the machine has accelerators.
+func (p *Provider) checkTypes(ctx context.Context, t provider.Template, zones []string) (accelerated bool, err error) {
+	for _, zone := range zones {
+		machineType, err := findType(string(fieldMachineType), t.MachineType, zone, func(name string) (*compute.MachineType, error) {
+			return gcp.Find(ctx, p.api.MachineTypes.Get(p.project, zone, name))
+		})
+		if err != nil {
+			return false, err
+		}
+		accelerated = len(machineType.Accelerators)+len(t.Accelerators) > 0
+		if t.DiskType != "" {
+			if _, err := findType(string(provider.FieldDiskType), t.DiskType, zone, func(name string) (*compute.DiskType, error) {
+				return gcp.Find(ctx, p.api.DiskTypes.Get(p.project, zone, name))
+			}); err != nil {
+				return false, err
+			}
+		}
+		for i, a := range t.Accelerators {
+			if _, err := findType(fmt.Sprintf("%s[%d].type", provider.FieldAccelerators, i), a.Type, zone, func(name string) (*compute.AcceleratorType, error) {
+				return gcp.Find(ctx, p.api.AcceleratorTypes.Get(p.project, zone, name))
+			}); err != nil {
+				return false, err
+			}
+		}
+	}
+	return accelerated, nil
+}
+
+const fieldMachineType provider.Field = "template.machineType"
+
+func findType[T any](field, text, zone string, find func(name string) (*T, error)) (found *T, err error) {
+	if name := typeName(text); gcp.NamePattern.MatchString(name) {
+		found, err = find(name)
+	}
+	if found == nil && err == nil {
+		err = provider.Invalid(field, "there is no type %q in %s", text, zone)
+	}
+	return found, err
+}

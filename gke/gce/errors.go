@@ -9,21 +9,22 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// blindSpots are the zones of the region that an aggregated list left out,
+// unreachableZones are the zones of the region that an aggregated list left out,
 // though its status was 200. Nothing can be called absent while there are any.
-type blindSpots []string
+type unreachableZones []string
 
 // note takes in one scope of a page with the code of its warning.
-func (b *blindSpots) note(region, scope, warning string) {
+func (b *unreachableZones) note(region, scope, warning string) {
 	zone := gcp.LastSegment(scope)
-	if (warning == "UNREACHABLE" || warning == "PARTIAL_SUCCESS") && gcp.RegionOf(zone) == region && !slices.Contains(*b, zone) {
+	incomplete := warning == "UNREACHABLE" || warning == "PARTIAL_SUCCESS"
+	if incomplete && gcp.RegionOf(zone) == region && !slices.Contains(*b, zone) {
 		*b = append(*b, zone)
 		slices.Sort(*b)
 	}
 }
 
 // notePage takes in what a page as a whole says about itself.
-func (b *blindSpots) notePage(region string, unreachables []string, warning string) {
+func (b *unreachableZones) notePage(region string, unreachables []string, warning string) {
 	for _, scope := range unreachables {
 		b.note(region, scope, "UNREACHABLE")
 	}
@@ -32,15 +33,15 @@ func (b *blindSpots) notePage(region string, unreachables []string, warning stri
 	}
 }
 
-func (b blindSpots) err() error {
+func (b unreachableZones) err() error {
 	if len(b) == 0 {
 		return nil
 	}
 	return provider.Errorf(provider.ErrUnavailable, "Compute Engine cannot reach %s", strings.Join(b, ", "))
 }
 
-// checkRegion stands before a claim of absence that rests on an aggregated list,
-// which is just as empty for a region that does not exist.
+// checkRegion fails if the region does not exist. Call it before trusting an empty
+// aggregated list, because Compute returns one for a misspelled region too.
 func (p *Provider) checkRegion(ctx context.Context) error {
 	_, err := p.checkZones(ctx, "")
 	return err

@@ -3,8 +3,6 @@ package gce
 import (
 	"cmp"
 	"context"
-	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -34,8 +32,8 @@ type balancerRecord struct {
 	Adopted []string `json:"adopted,omitempty"`
 }
 
-// partNote is the description of the other parts.
-type partNote struct {
+// partDescription is the description of the other parts.
+type partDescription struct {
 	mark
 	// Region is set on firewall rules, which are global.
 	Region string `json:"region,omitempty"`
@@ -196,8 +194,8 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 		}
 	}
 	// An outage matters only in the zones where the load balancer has backends.
-	if slices.ContainsFunc(groupsOf(v.main), func(g gcp.Resource) bool { return slices.Contains(all.blind, g.Zone) }) {
-		return nil, all.blind.err()
+	if slices.ContainsFunc(groupsOf(v.main), func(g gcp.Resource) bool { return slices.Contains(all.unreachable, g.Zone) }) {
+		return nil, all.unreachable.err()
 	}
 	v.parts = all.of(owner, name, v.stem)
 	if v.main != nil && v.record.Owner == "" {
@@ -222,77 +220,6 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 	return v, nil
 }
 
-func (v *balancerView) observe() {
-	if v.main == nil {
-		return
-	}
-	r := v.record
-	lb := &provider.LoadBalancer{
-		Marks: r.Marks,
-		Spec: provider.LoadBalancerSpec{
-			Name: v.name, Description: r.Description, Network: r.Network, Subnet: r.Subnet, Address: r.Address,
-			Internal: v.main.LoadBalancingScheme == schemeInternal, IPFamily: provider.IPv4, SessionAffinity: provider.SessionAffinityNone,
-			SourceRanges: v.sourceRanges(), Backends: v.backends(),
-		},
-		Status: provider.LoadBalancerStatus{ID: decimal(v.main.Id), State: provider.StateRunning, Address: v.address()},
-	}
-	if r.IPv6 {
-		lb.Spec.IPFamily = provider.IPv6
-	}
-	if v.main.SessionAffinity == affinityClientIP {
-		lb.Spec.SessionAffinity = provider.SessionAffinityClientIP
-	}
-	if len(v.rules) == 0 || len(v.underWay) > 0 {
-		lb.Status.State = provider.StatePending
-	}
-	lb.Spec.Extensions = extend(LoadBalancerExtension{
-		EndpointGroups: r.EndpointGroups,
-		GlobalAccess:   slices.ContainsFunc(v.rules, func(rule *compute.ForwardingRule) bool { return rule.AllowGlobalAccess }),
-	})
-
-	byPort := map[port]*compute.ForwardingRule{}
-	for _, rule := range v.rules {
-		for _, p := range portsOf(rule) {
-			byPort[p] = rule
-		}
-	}
-	for _, p := range slices.SortedFunc(maps.Keys(byPort), port.compare) {
-		listener := provider.Listener{Protocol: p.protocol, Port: p.number, BackendPort: p.number}
-		status := provider.ListenerStatus{Protocol: p.protocol, Port: p.number, ID: byPort[p].Name}
-		if service := v.service(gcp.Linked(byPort[p].BackendService).Name); service != nil {
-			listener.HealthCheck = v.healthCheckOf(service)
-			status.PoolID = service.Name
-			for _, group := range groupsOf(service) {
-				for _, machine := range v.machines[group] {
-					machine.Port = p.number
-					status.Backends = append(status.Backends, machine)
-				}
-			}
-		}
-		lb.Spec.Listeners = append(lb.Spec.Listeners, listener)
-		lb.Status.Listeners = append(lb.Status.Listeners, status)
-	}
-	v.observed = lb
-}
-
-// address is the one in use, or that is about to be.
-func (v *balancerView) address() netip.Addr {
-	switch {
-	case len(v.rules) > 0:
-		return gcp.IP(v.rules[0].IPAddress)
-	case len(v.addresses) > 0:
-		return gcp.IP(v.addresses[0].Address)
-	}
-	return gcp.IP(v.record.Address)
-}
-
 func (v *balancerView) service(name string) *compute.BackendService {
 	return find(v.services, func(s *compute.BackendService) bool { return s.Name == name })
-}
-
-func find[T any](items []*T, match func(*T) bool) *T {
-	if i := slices.IndexFunc(items, match); i >= 0 {
-		return items[i]
-	}
-	return nil
 }

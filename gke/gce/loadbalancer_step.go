@@ -3,7 +3,6 @@ package gce
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
 
 	compute "google.golang.org/api/compute/v1"
@@ -16,7 +15,7 @@ import (
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (step provider.Step, err error) {
 	switch {
 	case goal.Delete:
-		step.Writes, step.Err = v.offer(v.removal(v.parts)), v.blind.err()
+		step.Writes, step.Err = v.offer(v.removal(v.parts)), v.unreachable.err()
 	case goal.Spec != nil:
 		step, err = v.toSpec(ctx, goal)
 	default:
@@ -59,15 +58,6 @@ func (v *balancerView) finish(stages ...stage) [][]provider.Write {
 	return v.offer(stages...)
 }
 
-// serviceSettings are what all of a load balancer's backend services have in common.
-type serviceSettings struct {
-	record balancerRecord
-	groups []gcp.Resource
-	// front and affinity are zero for a change of backends alone.
-	front    frontend
-	affinity provider.SessionAffinity
-}
-
 func (v *balancerView) toBackends(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	reader, err := v.newBackendReader(ctx, goal)
 	if err != nil {
@@ -105,39 +95,6 @@ func (v *balancerView) toBackends(ctx context.Context, goal provider.LoadBalance
 	}, nil
 }
 
-// groupsNow keeps the old backends until the new ones have their endpoints.
-func (v *balancerView) groupsNow(plan *backendPlan, filling bool) []gcp.Resource {
-	if now := groupsOf(v.main); filling && len(now) > 0 {
-		return now
-	}
-	return plan.groups
-}
-
-// tagsNow keeps the old backends reachable while backends are changing.
-func (v *balancerView) tagsNow(plan *backendPlan, changing bool) []string {
-	if changing && plan.endpoints != nil {
-		return v.widened(plan.tags)
-	}
-	return plan.tags
-}
-
-func (v *balancerView) spareEndpointGroups(plan *backendPlan) []*compute.NetworkEndpointGroup {
-	return keep(v.endpointGroups, func(g *compute.NetworkEndpointGroup) bool {
-		return plan.endpoints != nil && plan.endpoints[v.endpointGroup(g)] == nil
-	})
-}
-
-func checkRecord(r balancerRecord) error {
-	switch over := len(encode(r)) - maxDescription; {
-	case over <= 0:
-		return nil
-	case len(r.Description) > maxDescription/2:
-		return provider.Invalid(string(provider.FieldDescription), "it is %d bytes too long", over)
-	}
-	return provider.Unsupported("backends", "they do not fit in a description of %d bytes: name fewer node groups, "+
-		"and name instances either all by name or all by provider ID", maxDescription)
-}
-
 func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	spec := goal.Spec
 	var extension LoadBalancerExtension
@@ -147,7 +104,7 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 	if extension.GlobalAccess && !spec.Internal {
 		return provider.Step{}, provider.Invalid(extensionField+".globalAccess", "is only for an internal load balancer")
 	}
-	lanes, err := lanesOf(spec.Listeners)
+	serviceGroups, err := groupListeners(spec.Listeners)
 	if err != nil {
 		return provider.Step{}, err
 	}
@@ -165,16 +122,16 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 	}
 	record := v.recordFor(goal, front, extension)
 	v.note(&record, goal.Backends, plan)
-	v.assign(lanes)
-	if err := cmp.Or(checkRecord(record), v.checkSourceRanges(spec.SourceRanges, front), checkSharing(lanes, front)); err != nil {
+	v.assignServices(serviceGroups)
+	if err := cmp.Or(checkRecord(record), v.checkSourceRanges(spec.SourceRanges, front), checkSharing(serviceGroups, front)); err != nil {
 		return provider.Step{}, err
 	}
-	if err := v.checkAsked(ctx, front); err != nil {
+	if err := v.checkRequested(ctx, front); err != nil {
 		return provider.Step{}, err
 	}
 
 	step := provider.Step{Changes: v.changes(goal, record, extension)}
-	if gone := v.removal(v.misfits(front)); len(gone.writes) > 0 {
+	if gone := v.removal(v.incompatibleParts(front)); len(gone.writes) > 0 {
 		if v.main != nil && v.record.Owner == "" {
 			return step, provider.Errorf(provider.ErrNotOwned, "it has no owner, and can be adopted only with the address that it has")
 		}
@@ -182,101 +139,24 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 		return step, nil
 	}
 	settings := serviceSettings{record: record, front: front, affinity: spec.SessionAffinity}
-	step.Writes, step.Waiting = v.build(spec, extension, settings, lanes, plan)
+	step.Writes, step.Waiting = v.build(spec, extension, settings, serviceGroups, plan)
 	return step, nil
 }
 
-// ruleLimit is how many forwarding rules can share the frontend's address.
-func ruleLimit(f frontend) int {
-	switch {
-	case f.scheme != schemeInternal:
-		return math.MaxInt
-	case f.borrowed && f.reservation.Purpose != sharedPurpose:
-		return 1
-	}
-	return maxSharingRules
-}
-
-func checkSharing(lanes []*lane, f frontend) error {
-	switch _, rules := planRules(lanes, nil, ruleLimit(f)); {
-	case len(rules) <= ruleLimit(f):
-		return nil
-	case ruleLimit(f) == 1:
-		return provider.Invalid(string(provider.FieldAddress), "the listeners need %d forwarding rules, so its purpose must be %s", len(rules), sharedPurpose)
-	default:
-		return provider.Unsupported("listeners", "they need %d forwarding rules, and an internal address takes %d: "+
-			"a rule has up to %d ports with one protocol and one health check", len(rules), maxSharingRules, maxRulePorts)
-	}
-}
-
-func (v *balancerView) recordFor(goal provider.LoadBalancerGoal, f frontend, extension LoadBalancerExtension) balancerRecord {
-	r := v.record
-	if r.Owner == "" {
-		r.mark = mark{Marks: goal.Marks, LoadBalancer: v.name}
-	}
-	r.Format = format // With every spec, since a new one may need a later format than the load balancer began with.
-	r.Description = cmp.Or(goal.Spec.Description, r.Description)
-	r.EndpointGroups = extension.EndpointGroups
-	r.IPv6 = f.ipv6
-	r.Network = v.shorten(f.network.URL())
-	r.Subnet = ""
-	if f.subnet.Name != "" {
-		r.Subnet = v.shorten(f.subnet.URL())
-	}
-	// A spec that names the address which the load balancer got by itself changes nothing.
-	r.Address = ""
-	if f.asked.IsValid() && (f.borrowed || v.main == nil || v.record.Address != "") {
-		r.Address = f.asked.String()
-	}
-	r.Adopted = nil
-	for _, rule := range v.rules {
-		if markOf(rule.Description).Owner == "" {
-			r.Adopted = append(r.Adopted, rule.Name)
-		}
-	}
-	return r
-}
-
-// changes compares the observed spec with the goal's, in which whatever is unset stays as it is.
-func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord, extension LoadBalancerExtension) []provider.FieldChange {
-	if v.observed == nil {
-		return nil
-	}
-	have := v.observed.Spec
-	want := *goal.Spec.DeepCopy()
-	want.Description, want.Network, want.Subnet, want.Extensions = r.Description, r.Network, r.Subnet, extend(extension)
-	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
-	want.Backends = cmp.Or(goal.Backends, have.Backends)
-	want.IPFamily = provider.IPv4
-	if r.IPv6 {
-		want.IPFamily = provider.IPv6
-	}
-	if want.Address == "" || gcp.IP(want.Address) == v.address() {
-		want.Address = have.Address
-	}
-	for i, l := range want.Listeners {
-		j := slices.IndexFunc(have.Listeners, func(h provider.Listener) bool { return h.Protocol == l.Protocol && h.Port == l.Port })
-		if j >= 0 && l.HealthCheck != nil && have.Listeners[j].HealthCheck != nil {
-			want.Listeners[i].HealthCheck = new(filled(*l.HealthCheck, have.Listeners[j].HealthCheck))
-		}
-	}
-	return provider.Diff(have, want)
-}
-
 // build makes the parts in the order of their references, and then removes those that are spare.
-func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBalancerExtension, settings serviceSettings, lanes []*lane, plan *backendPlan) (_ [][]provider.Write, waiting string) {
+func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBalancerExtension, settings serviceSettings, serviceGroups []*serviceGroup, plan *backendPlan) (_ [][]provider.Write, waiting string) {
 	m := settings.record.mark
 	front := settings.front
 	// The main service holds the record, so it stays even when its listeners have gone.
-	if !slices.ContainsFunc(lanes, func(l *lane) bool { return l.service == v.name }) {
-		idle := &lane{service: v.name, check: lanes[0].check, implied: lanes[0].implied}
+	if !slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return l.service == v.name }) {
+		idle := &serviceGroup{service: v.name, check: serviceGroups[0].check, implied: serviceGroups[0].implied}
 		if c := v.checkOf(v.name); c != nil {
 			idle.check, idle.implied = *fromCheck(c), isDefault(c.Description)
 		}
-		lanes = append(lanes, idle)
+		serviceGroups = append(serviceGroups, idle)
 	}
 	create, attach, detach := v.endpointWrites(m, front.network, plan)
-	first := stage{kindChecks | kindAddresses, slices.Concat(create, v.checkWrites(m, lanes))}
+	first := stage{kindChecks | kindAddresses, slices.Concat(create, v.checkWrites(m, serviceGroups))}
 	if len(create) > 0 {
 		first.changes |= kindEndpointGroups
 	}
@@ -290,12 +170,12 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 
 	settings.groups = v.groupsNow(plan, len(attach) > 0)
 	var services []provider.Write
-	for _, l := range lanes {
+	for _, l := range serviceGroups {
 		services = append(services, v.serviceWrite(l.service, settings, l)...)
 	}
-	firewalls := v.wantedFirewalls(m, front, spec.SourceRanges, lanes, v.tagsNow(plan, len(services)+len(attach)+len(detach) > 0))
+	firewalls := v.wantedFirewalls(m, front, spec.SourceRanges, serviceGroups, v.tagsNow(plan, len(services)+len(attach)+len(detach) > 0))
 
-	stale, fresh := planRules(lanes, v.rules, ruleLimit(front))
+	stale, fresh := planRules(serviceGroups, v.rules, ruleLimit(front))
 	var rules []provider.Write
 	for _, rule := range fresh {
 		rules = append(rules, v.insertRule(m, front, rule, extension.GlobalAccess))
@@ -308,10 +188,10 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 	}
 	spare := parts{
 		services: keep(v.services, func(s *compute.BackendService) bool {
-			return !slices.ContainsFunc(lanes, func(l *lane) bool { return l.service == s.Name })
+			return !slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return l.service == s.Name })
 		}),
 		checks: keep(v.checks, func(c *compute.HealthCheck) bool {
-			return !slices.ContainsFunc(lanes, func(l *lane) bool { return v.checkName(l.service) == c.Name })
+			return !slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return v.checkName(l.service) == c.Name })
 		}),
 		firewalls: keep(v.firewalls, func(f *compute.Firewall) bool {
 			return !slices.ContainsFunc(firewalls, func(wanted *compute.Firewall) bool { return wanted.Name == f.Name })
@@ -328,47 +208,4 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 		stage{kindMachines | kindServices, detach},
 		v.removal(spare),
 	), ""
-}
-
-// serviceWrite creates or corrects one backend service. l is nil for a change of backends alone.
-func (v *balancerView) serviceWrite(name string, s serviceSettings, l *lane) []provider.Write {
-	r := v.regional(ofServices, name)
-	have := v.service(name)
-	body := &compute.BackendService{Description: encode(partNote{mark: s.record.mark}), ForceSendFields: []string{"Backends"}}
-	if name == v.name {
-		body.Description = encode(s.record)
-	}
-	for _, group := range s.groups {
-		backend := &compute.Backend{Group: group.URL(), BalancingMode: "CONNECTION"}
-		if have != nil {
-			backend = cmp.Or(find(have.Backends, func(b *compute.Backend) bool { return gcp.Linked(b.Group) == group }), backend)
-		}
-		body.Backends = append(body.Backends, backend)
-	}
-	if l != nil {
-		body.HealthChecks = []string{v.regional(ofChecks, v.checkName(name)).URL()}
-		body.SessionAffinity = map[provider.SessionAffinity]string{provider.SessionAffinityNone: "NONE", provider.SessionAffinityClientIP: affinityClientIP}[s.affinity]
-		if s.affinity == "" && v.main != nil {
-			body.SessionAffinity = v.main.SessionAffinity
-		}
-		// One service carries TCP and UDP alike. An adopted one keeps its protocol while that will do.
-		if have == nil || slices.ContainsFunc(l.ports, func(p port) bool { return have.Protocol != string(p.protocol) }) {
-			body.Protocol = "UNSPECIFIED"
-		}
-	}
-	if have == nil {
-		body.Name = name
-		body.LoadBalancingScheme = s.front.scheme
-		if s.front.scheme == schemeInternal {
-			body.Network = s.front.network.URL()
-		}
-		return []provider.Write{gcp.Write(v.api, "create "+describe(r), v.api.RegionBackendServices.Insert(v.project, v.region, body))}
-	}
-	if have.Description == body.Description && slices.Equal(groupsOf(have), s.groups) &&
-		cmp.Or(body.SessionAffinity, have.SessionAffinity) == have.SessionAffinity && cmp.Or(body.Protocol, have.Protocol) == have.Protocol &&
-		(l == nil || (len(have.HealthChecks) == 1 && gcp.Linked(have.HealthChecks[0]) == gcp.Linked(body.HealthChecks[0]))) {
-		return nil
-	}
-	body.Fingerprint = have.Fingerprint
-	return []provider.Write{gcp.Write(v.api, "update "+describe(r), v.api.RegionBackendServices.Patch(v.project, v.region, name, body))}
 }

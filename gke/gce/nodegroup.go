@@ -3,7 +3,6 @@ package gce
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -37,14 +36,14 @@ func (m *manager) template() gcp.Resource {
 	return gcp.Linked(m.InstanceTemplate)
 }
 
-// groupView is one look at a node group.
+// groupView is a node group as one read found it.
 type groupView struct {
 	*Provider
 	request provider.ReadRequest
 	groupState
-	// strangers are the zones where someone else has a manager of this name.
-	strangers []string
-	blind     blindSpots
+	// foreignZones are the zones where someone else has a manager of this name.
+	foreignZones []string
+	unreachable  unreachableZones
 	// deleted says that an earlier look saw the group being deleted.
 	deleted bool
 	// templates are the owner's for this group, by name.
@@ -68,7 +67,7 @@ func (v *groupView) Refresh(ctx context.Context) (provider.NodeGroupView, error)
 }
 
 func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last *groupView) (provider.NodeGroupView, error) {
-	found, blind, err := p.listManagers(ctx, req.Name)
+	found, unreachable, err := p.listManagers(ctx, req.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -79,13 +78,13 @@ func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last
 	// A namesake in another zone does not take the place of a group that this call saw deleted.
 	v.deleted = last.deleted || last.record.Deleting
 	if v.deleted && v.record.Owner != req.Owner {
-		v.strangers = append(v.strangers, slices.Collect(maps.Keys(v.managers))...)
+		v.foreignZones = append(v.foreignZones, slices.Collect(maps.Keys(v.managers))...)
 		v.groupState = groupState{}
 	}
 	// An outage elsewhere must not keep a group from growing in the zones that work.
-	v.blind = blind
-	if v.holder == nil || slices.ContainsFunc(blind, v.record.hasZone) {
-		if err := blind.err(); err != nil {
+	v.unreachable = unreachable
+	if v.holder == nil || slices.ContainsFunc(unreachable, v.record.hasZone) {
+		if err := unreachable.err(); err != nil {
 			return nil, err
 		}
 	}
@@ -107,11 +106,11 @@ func (p *Provider) readGroup(ctx context.Context, req provider.ReadRequest, last
 }
 
 func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provider.NodeGroup, error) {
-	found, blind, err := d.listManagers(ctx, "")
+	found, unreachable, err := d.listManagers(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	if len(found) == 0 && len(blind) == 0 {
+	if len(found) == 0 && len(unreachable) == 0 {
 		return nil, d.checkRegion(ctx)
 	}
 	templates, err := d.listTemplates(ctx, "", "")
@@ -119,7 +118,7 @@ func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provi
 		return nil, err
 	}
 	var groups []provider.NodeGroup
-	failure := blind.err()
+	failure := unreachable.err()
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		ours := func(m *compute.InstanceGroupManager) bool { return markOf(m.Description).Owner == req.Owner }
 		if !req.IncludeUnowned && !slices.ContainsFunc(found[name], ours) {
@@ -127,7 +126,7 @@ func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provi
 		}
 		v, err := d.newGroupView(provider.ReadRequest{Owner: req.Owner, Name: name}, found[name])
 		if err == nil {
-			err = v.readForList(ctx, templates, blind)
+			err = v.readForList(ctx, templates, unreachable)
 		}
 		failure = cmp.Or(failure, err)
 		if err == nil && v.observed != nil {
@@ -137,9 +136,9 @@ func (d nodeGroups) List(ctx context.Context, req provider.ListRequest) ([]provi
 	return groups, failure
 }
 
-func (v *groupView) readForList(ctx context.Context, templates map[string]*compute.InstanceTemplate, blind blindSpots) error {
-	if slices.ContainsFunc(blind, v.record.hasZone) {
-		return blind.err()
+func (v *groupView) readForList(ctx context.Context, templates map[string]*compute.InstanceTemplate, unreachable unreachableZones) error {
+	if slices.ContainsFunc(unreachable, v.record.hasZone) {
+		return unreachable.err()
 	}
 	v.templates = templates
 	if err := v.readMembers(ctx, &groupView{}); err != nil {
@@ -148,25 +147,25 @@ func (v *groupView) readForList(ctx context.Context, templates map[string]*compu
 	return v.observe(ctx)
 }
 
-// managers lists the region's zonal managers by name: those of one name, or all.
-func (p *Provider) listManagers(ctx context.Context, name string) (map[string][]*compute.InstanceGroupManager, blindSpots, error) {
+// listManagers lists the region's zonal managers by name: those of one name, or all.
+func (p *Provider) listManagers(ctx context.Context, name string) (map[string][]*compute.InstanceGroupManager, unreachableZones, error) {
 	call := p.api.InstanceGroupManagers.AggregatedList(p.project).Fields("nextPageToken,unreachables,warning/code,items/*(warning/code," +
 		"instanceGroupManagers(name,zone,description,fingerprint,baseInstanceName,instanceTemplate,versions/instanceTemplate," +
 		"targetSize,targetStoppedSize,targetSuspendedSize,updatePolicy/type))")
 	if name != "" {
 		call.Filter(gcp.Matching("name", name))
 	}
-	var blind blindSpots
+	var unreachable unreachableZones
 	found := map[string][]*compute.InstanceGroupManager{}
 	err := call.Pages(ctx, func(page *compute.InstanceGroupManagerAggregatedList) error {
-		blind.notePage(p.region, page.Unreachables, cmp.Or(page.Warning, &compute.InstanceGroupManagerAggregatedListWarning{}).Code)
+		unreachable.notePage(p.region, page.Unreachables, cmp.Or(page.Warning, &compute.InstanceGroupManagerAggregatedListWarning{}).Code)
 		for scope, list := range page.Items {
 			zone, zonal := strings.CutPrefix(scope, "zones/")
 			if !zonal || gcp.RegionOf(zone) != p.region {
 				continue
 			}
 			if list.Warning != nil {
-				blind.note(p.region, scope, list.Warning.Code)
+				unreachable.note(p.region, scope, list.Warning.Code)
 			}
 			for _, m := range list.InstanceGroupManagers {
 				found[m.Name] = append(found[m.Name], m)
@@ -174,10 +173,10 @@ func (p *Provider) listManagers(ctx context.Context, name string) (map[string][]
 		}
 		return nil
 	})
-	return found, blind, gcp.Classify(err)
+	return found, unreachable, gcp.Classify(err)
 }
 
-// templates lists one group's instance templates by name, or with no group all in the region that have a mark.
+// listTemplates lists one group's instance templates by name, or with no group all in the region that have a mark.
 func (p *Provider) listTemplates(ctx context.Context, owner, group string) (map[string]*compute.InstanceTemplate, error) {
 	call := p.api.RegionInstanceTemplates.List(p.project, p.region).Filter(gcp.Matching("description", "..muster.:.*"))
 	if group != "" {
@@ -236,28 +235,23 @@ func (p *Provider) newGroupView(req provider.ReadRequest, found []*compute.Insta
 			cmp.Compare(rank(b.record.Home == b.zone()), rank(a.record.Home == a.zone())),
 			cmp.Compare(a.zone(), b.zone()))
 	})
-	v.record, v.template = v.holder.record, p.templateFor(v.holder.record)
+	v.record = v.holder.record
+	v.template = p.templateFor(v.holder.record)
 	for _, m := range all {
 		if m.record.Owner == v.record.Owner || (m.record.Owner == "" && slices.Contains(v.record.Adopting, m.zone())) {
 			v.managers[m.zone()] = m
 		} else {
-			v.strangers = append(v.strangers, m.zone())
+			v.foreignZones = append(v.foreignZones, m.zone())
 		}
 	}
 	if v.record.Sizes == nil {
-		v.record.Sizes, v.template = roster.Sizes{}, v.holder.template()
+		v.record.Sizes = roster.Sizes{}
+		v.template = v.holder.template()
 		for zone := range v.managers {
 			v.record.Sizes[zone] = 0
 		}
 	}
 	return v, nil
-}
-
-func rank(preferred bool) int {
-	if preferred {
-		return 1
-	}
-	return 0
 }
 
 func (v *groupView) readMembers(ctx context.Context, last *groupView) (err error) {
@@ -282,55 +276,6 @@ func (v *groupView) readMembers(ctx context.Context, last *groupView) (err error
 }
 
 func sameListing(a, b gcp.Member) bool {
-	return a.Name == b.Name && a.ProviderID == b.ProviderID && a.State == b.State && a.Template == b.Template && a.Error == b.Error
-}
-
-func (v *groupView) observe(ctx context.Context) (err error) {
-	if v.holder == nil {
-		return nil
-	}
-	v.inUse = v.templates[v.holder.template().Name]
-	if v.inUse == nil {
-		if v.inUse, err = v.readTemplate(ctx, v.holder.template()); err != nil {
-			return err
-		}
-	}
-	record := v.current()
-	members := v.judge(record, v.template)
-	g := &provider.NodeGroup{
-		Marks: record.Marks,
-		Spec:  provider.NodeGroupSpec{Name: v.request.Name, Bounds: record.Bounds, Zones: record.zones(), Rollout: record.Rollout},
-		Status: provider.NodeGroupStatus{
-			TargetSize: record.Sizes.Total(), Members: members, Error: roster.Failure(members),
-		},
-	}
-	written := v.written(cmp.Or(v.templates[v.template.Name], v.inUse))
-	g.Spec.Template = written.Template
-	g.Spec.Extensions = written.Extensions
-	for _, zone := range sortedSet(append(record.zones(), slices.Collect(maps.Keys(v.managers))...)) {
-		z := provider.ZoneStatus{Name: zone, TargetSize: record.Sizes[zone], Leaving: !record.hasZone(zone)}
-		if m := v.managers[zone]; m != nil {
-			z.ID = m.URL()
-		}
-		g.Status.Zones = append(g.Status.Zones, z)
-	}
-	if record.Deleting {
-		g.Status.Error = nil
-	}
-	g.Status.State = roster.StateOf(g.Status, record.Deleting)
-	v.observed = g
-	return nil
-}
-
-// written returns a template as its spec had it or, if it came from no spec, as it is.
-func (p *Provider) written(t *compute.InstanceTemplate) (w writtenTemplate) {
-	if t == nil || t.Properties == nil {
-		return w
-	}
-	metadata := fromMetadata(t.Properties.Metadata)
-	if json.Unmarshal([]byte(metadata[specKey]), &w) != nil {
-		return writtenTemplate{Template: p.templateOfProperties(t.Properties)}
-	}
-	w.Template.UserData = provider.UserData(metadata[userDataKey])
-	return w
+	sameMachine := a.Name == b.Name && a.ProviderID == b.ProviderID
+	return sameMachine && a.State == b.State && a.Template == b.Template && a.Error == b.Error
 }

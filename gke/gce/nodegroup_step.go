@@ -9,6 +9,7 @@ import (
 	compute "google.golang.org/api/compute/v1"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
@@ -40,7 +41,7 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 	if err != nil {
 		return provider.Step{}, err
 	}
-	step, err := v.carryOut(plan)
+	step, err := v.stepFor(plan)
 	step.Changes = changes
 	return step, err
 }
@@ -58,7 +59,7 @@ func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.
 	r.Rollout = spec.Rollout
 
 	if t := v.templates[v.templateFor(r).Name]; v.holder == nil && t != nil {
-		note, err := decode[templateNote](v.templateFor(r), t.Description)
+		note, err := decode[templateDescription](v.templateFor(r), t.Description)
 		if err != nil {
 			return r, err
 		}
@@ -79,20 +80,8 @@ func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.
 	if fresh && spec.Bounds != nil {
 		r.Sizes = roster.Sizes{"": spec.Bounds.Min}
 	}
-	r.Sizes = roster.Group{Sizes: r.Sizes, Members: v.judge(r, v.template)}.Rezone(zones)
+	r.Sizes = roster.Group{Sizes: r.Sizes, Members: v.classifyMembers(r, v.template)}.Rezone(zones)
 	return r, nil
-}
-
-func (v *groupView) changes(spec provider.NodeGroupSpec, record groupRecord) []provider.FieldChange {
-	if v.observed == nil {
-		return nil
-	}
-	have := v.observed.Spec
-	spec.Zones = record.zones()
-	if spec.Size != nil {
-		have.Size = &v.observed.Status.TargetSize
-	}
-	return provider.Diff(have, spec)
 }
 
 // prepare checks a spec against the cloud, and returns the step that must come
@@ -100,12 +89,12 @@ func (v *groupView) changes(spec provider.NodeGroupSpec, record groupRecord) []p
 func (v *groupView) prepare(ctx context.Context, r groupRecord, goal provider.NodeGroupGoal) (_ provider.Step, pending bool, err error) {
 	spec := goal.Spec
 	name := v.templateFor(r)
-	b, err := newBlueprint(spec.Template, spec.Extensions, r.Marks)
+	b, err := newMachineSpec(spec.Template, spec.Extensions, r.Marks)
 	if err != nil {
 		return provider.Step{}, false, err
 	}
 	added := slices.DeleteFunc(r.zones(), func(zone string) bool { return v.managers[zone] != nil })
-	if i := slices.IndexFunc(added, func(zone string) bool { return slices.Contains(v.strangers, zone) }); i >= 0 {
+	if i := slices.IndexFunc(added, func(zone string) bool { return slices.Contains(v.foreignZones, zone) }); i >= 0 {
 		return provider.Step{}, false, provider.Errorf(provider.ErrNotOwned, "someone else has a %s", describe(v.zonal(added[i], ofManagers, spec.Name)))
 	}
 	if len(added) > 0 {
@@ -133,7 +122,7 @@ func (v *groupView) prepare(ctx context.Context, r groupRecord, goal provider.No
 	if err != nil {
 		return provider.Step{}, false, err
 	}
-	note := templateNote{mark: r.mark}
+	note := templateDescription{mark: r.mark}
 	replaces := v.movesNetwork(props)
 	if replaces {
 		note.Sizes = r.Sizes
@@ -141,26 +130,11 @@ func (v *groupView) prepare(ctx context.Context, r groupRecord, goal provider.No
 	v.templatesStale = true
 	template = &compute.InstanceTemplate{Name: name.Name, Description: encode(note), Properties: props}
 	write := gcp.Write(v.api, "create "+describe(name), v.api.RegionInstanceTemplates.Insert(v.project, v.region, template))
-	return provider.Step{Replaces: replaces, Writes: [][]provider.Write{{write}}}, true, nil
+	return provider.Step{Replaces: replaces, Writes: driverkit.Together(write)}, true, nil
 }
 
-// movesNetwork reports that the managers cannot take a template: a managed
-// group stays on the network and the subnet that it began with.
-func (v *groupView) movesNetwork(next *compute.InstanceProperties) bool {
-	if v.inUse == nil || v.inUse.Properties == nil || len(v.inUse.Properties.NetworkInterfaces) == 0 {
-		return false
-	}
-	from := v.inUse.Properties.NetworkInterfaces[0]
-	to := next.NetworkInterfaces[0]
-	if from.Subnetwork != "" {
-		return gcp.Linked(from.Subnetwork) != gcp.Linked(to.Subnetwork)
-	}
-	// A template of an auto-mode network need name no subnet.
-	return gcp.Linked(from.Network) != gcp.Linked(to.Network) || gcp.LastSegment(to.Subnetwork) != gcp.LastSegment(from.Network)
-}
-
-// carryOut writes the record first, and only then what follows from it.
-func (v *groupView) carryOut(p *groupPlan) (provider.Step, error) {
+// stepFor writes the record first, and only then what follows from it.
+func (v *groupView) stepFor(p *groupPlan) (provider.Step, error) {
 	step := provider.Step{Accepted: p.accepted, Total: p.record.Sizes.Total()}
 	members := p.members
 	if p.named != nil {
@@ -173,15 +147,15 @@ func (v *groupView) carryOut(p *groupPlan) (provider.Step, error) {
 		return step, provider.Errorf(provider.ErrBusy, "its record is full of members that are yet to go")
 	}
 
-	if desk := v.desk(); desk != nil && (desk != v.holder || !p.record.same(v.record) || v.mustPatch(desk, p)) {
+	if m := v.recordManager(); m != nil && v.mustWriteRecord(m, p) {
 		p.record.Revision++
-		step.Writes = [][]provider.Write{{v.patch(desk, p.record, p)}}
+		step.Writes = driverkit.Together(v.patch(m, p.record, p))
 		return step, nil
 	}
 	if v.holder == nil {
 		p.record.Revision++
 	}
-	writes := slices.Concat(v.spread(p), v.removals(p))
+	writes := slices.Concat(v.syncOtherZones(p), v.removals(p))
 	if len(writes) > 0 {
 		step.Writes = [][]provider.Write{writes}
 		return step, nil
@@ -191,20 +165,20 @@ func (v *groupView) carryOut(p *groupPlan) (provider.Step, error) {
 		step.Err = failure
 	}
 	step.Waiting = waiting
-	if waiting == "" && !v.settled() && (p.named == nil || v.record.Pinned) {
+	needsFullLists := p.named == nil || v.record.Pinned
+	if waiting == "" && needsFullLists && !v.listsMatchTargets() {
 		step.Waiting = "the managers to list their members"
 	}
 	// Last, because a template that nothing uses yet may be another call's next step.
 	if p.named == nil && (step.Waiting == "" || step.Err != nil) {
-		step.Writes = firstStage(v.removeTemplates(p.template))
+		step.Writes = driverkit.FirstStage(v.removeTemplates(p.template))
 	}
 	return step, nil
 }
 
-// mustPatch reports that a manager must grow, or is not set as the provider set it.
-func (v *groupView) mustPatch(m *manager, p *groupPlan) bool {
-	return p.add[m.zone()] > 0 || m.template() != p.template || len(m.Versions) > 1 ||
-		(m.UpdatePolicy != nil && m.UpdatePolicy.Type == "PROACTIVE")
+// mustWriteRecord reports whether m, the record's manager, lacks the plan's record or its settings.
+func (v *groupView) mustWriteRecord(m *manager, p *groupPlan) bool {
+	return m != v.holder || !p.record.same(v.record) || v.mustPatch(m, p)
 }
 
 // patch writes a record to a manager. With a plan it also sets the template and
@@ -224,15 +198,15 @@ func (v *groupView) patch(m *manager, record groupRecord, p *groupPlan) provider
 	return gcp.Write(v.api, summary, v.api.InstanceGroupManagers.Patch(v.project, m.zone(), m.Resource.Name, body))
 }
 
-// spread brings the other zones in line with the record.
-func (v *groupView) spread(p *groupPlan) (writes []provider.Write) {
+// syncOtherZones brings the other zones in line with the record.
+func (v *groupView) syncOtherZones(p *groupPlan) (writes []provider.Write) {
 	for _, zone := range p.record.zones() {
-		if v.managers[zone] != nil || slices.Contains(v.strangers, zone) {
+		if v.managers[zone] != nil || slices.Contains(v.foreignZones, zone) {
 			continue
 		}
 		r := v.zonal(zone, ofManagers, p.record.NodeGroup)
 		body := &compute.InstanceGroupManager{
-			Name: r.Name, Description: encode(p.record.copy()), BaseInstanceName: baseInstanceName(r.Name, zone),
+			Name: r.Name, Description: encode(p.record.replica()), BaseInstanceName: baseInstanceName(r.Name, zone),
 			InstanceTemplate: p.template.URL(), TargetSize: int64(p.add[zone]), ForceSendFields: []string{"TargetSize"},
 			// The provider rolls the members itself, through the hooks.
 			UpdatePolicy:                &compute.InstanceGroupManagerUpdatePolicy{Type: "OPPORTUNISTIC"},
@@ -249,8 +223,8 @@ func (v *groupView) spread(p *groupPlan) (writes []provider.Write) {
 		case m == v.holder:
 		case !p.record.hasZone(m.zone()) && len(m.members) == 0:
 			writes = append(writes, v.removeManager(m))
-		case v.mustPatch(m, p) || !copied.copy().same(p.record.copy()):
-			writes = append(writes, v.patch(m, p.record.copy(), p))
+		case v.mustPatch(m, p) || !copied.replica().same(p.record.replica()):
+			writes = append(writes, v.patch(m, p.record.replica(), p))
 		}
 	}
 	return writes
@@ -260,7 +234,8 @@ func (v *groupView) spread(p *groupPlan) (writes []provider.Write) {
 func (v *groupView) removals(p *groupPlan) []provider.Write {
 	var marked []gcp.Member
 	for i, m := range v.members {
-		if !m.Leaving && p.members[i].Leaving && (p.named == nil || p.named[m.Name]) {
+		inGoal := p.named == nil || p.named[m.Name]
+		if inGoal && !m.Leaving && p.members[i].Leaving {
 			m.Member = p.members[i]
 			marked = append(marked, m)
 		}
@@ -302,18 +277,23 @@ func (s *groupState) usedTemplates() map[string]bool {
 // no goal would not find them, so a deletion is accepted only when it is done.
 func (v *groupView) tearDown(record groupRecord) (provider.Step, error) {
 	if v.holder == nil {
-		return provider.Step{Writes: firstStage(v.removeTemplates(gcp.Resource{}))}, nil
+		return provider.Step{Writes: driverkit.FirstStage(v.removeTemplates(gcp.Resource{}))}, nil
 	}
-	if err := v.blind.err(); err != nil {
+	if err := v.unreachable.err(); err != nil {
 		return provider.Step{}, err
 	}
-	if desk := v.desk(); !v.record.Deleting {
-		record.Revision, record.Home, record.Deleting, record.Leaving, record.Replacing = record.Revision+1, desk.zone(), true, nil, nil
-		return provider.Step{Writes: [][]provider.Write{{v.patch(desk, record, nil)}}}, nil
+	if !v.record.Deleting {
+		m := v.recordManager()
+		record.Revision++
+		record.Home = m.zone()
+		record.Deleting = true
+		record.Leaving = nil
+		record.Replacing = nil
+		return provider.Step{Writes: driverkit.Together(v.patch(m, record, nil))}, nil
 	}
 	if len(v.members) > 0 {
-		removals := v.removals(&groupPlan{members: v.judge(record, v.template)})
-		return provider.Step{Writes: firstStage(removals), Waiting: roster.Count(len(v.members), "member") + " to go"}, nil
+		removals := v.removals(&groupPlan{members: v.classifyMembers(record, v.template)})
+		return provider.Step{Writes: driverkit.FirstStage(removals), Waiting: roster.Count(len(v.members), "member") + " to go"}, nil
 	}
 	var others []provider.Write
 	for _, m := range v.inOrder() {
@@ -321,5 +301,5 @@ func (v *groupView) tearDown(record groupRecord) (provider.Step, error) {
 			others = append(others, v.removeManager(m))
 		}
 	}
-	return provider.Step{Writes: firstStage(others, []provider.Write{v.removeManager(v.holder)})}, nil
+	return provider.Step{Writes: driverkit.FirstStage(others, []provider.Write{v.removeManager(v.holder)})}, nil
 }

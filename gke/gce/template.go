@@ -27,25 +27,25 @@ const (
 
 var metadataKey = regexp.MustCompile(`^[-\w]{1,127}$`)
 
-// machineNote is an instance's description. It keeps what the instance does not
+// machineDescription is an instance's description. It keeps what the instance does not
 // show, as the spec wrote it, so a family that has moved on is no difference.
-type machineNote struct {
+type machineDescription struct {
 	Format   int    `json:"muster"`
 	Image    string `json:"image,omitempty"`
 	DiskType string `json:"diskType,omitempty"`
 }
 
-// blueprint is all that a machine is built from.
-type blueprint struct {
+// machineSpec is all that a machine is built from.
+type machineSpec struct {
 	provider.Template
 	InstanceExtension
 	marks      provider.Marks
 	membership provider.Membership
 }
 
-// newBlueprint refuses what can be refused without a request.
-func newBlueprint(t provider.Template, e provider.Extensions, marks provider.Marks) (blueprint, error) {
-	b := blueprint{Template: t, marks: marks}
+// newMachineSpec refuses what can be refused without a request.
+func newMachineSpec(t provider.Template, e provider.Extensions, marks provider.Marks) (machineSpec, error) {
+	b := machineSpec{Template: t, marks: marks}
 	if err := e.Decode(&b.InstanceExtension); err != nil {
 		return b, err
 	}
@@ -70,7 +70,7 @@ func newBlueprint(t provider.Template, e provider.Extensions, marks provider.Mar
 	return b, nil
 }
 
-func (b blueprint) metadata() map[string]string {
+func (b machineSpec) metadata() map[string]string {
 	items := map[string]string{}
 	maps.Copy(items, b.Metadata)
 	if b.UserData != "" {
@@ -102,59 +102,14 @@ func fromMetadata(metadata *compute.Metadata) map[string]string {
 	return items
 }
 
-// tags returns the blueprint's network tags and the provider's own, sorted.
-func (p *Provider) tags(b blueprint) []string {
+// tags returns the machineSpec's network tags and the provider's own, sorted.
+func (p *Provider) tags(b machineSpec) []string {
 	return sortedSet(append(slices.Clone(b.Tags), p.networkTag(b.marks.Owner, b.membership.NodeGroup)))
 }
 
-func sortedSet[T cmp.Ordered](items []T) []T {
-	return slices.Compact(slices.Sorted(slices.Values(items)))
-}
-
-// checkTypes refuses a machine, disk or accelerator type that one of the zones
-// lacks. It reports whether the machine has accelerators.
-func (p *Provider) checkTypes(ctx context.Context, t provider.Template, zones []string) (accelerated bool, err error) {
-	for _, zone := range zones {
-		machineType, err := findType(string(fieldMachineType), t.MachineType, zone, func(name string) (*compute.MachineType, error) {
-			return gcp.Find(ctx, p.api.MachineTypes.Get(p.project, zone, name))
-		})
-		if err != nil {
-			return false, err
-		}
-		accelerated = len(machineType.Accelerators)+len(t.Accelerators) > 0
-		if t.DiskType != "" {
-			if _, err := findType(string(provider.FieldDiskType), t.DiskType, zone, func(name string) (*compute.DiskType, error) {
-				return gcp.Find(ctx, p.api.DiskTypes.Get(p.project, zone, name))
-			}); err != nil {
-				return false, err
-			}
-		}
-		for i, a := range t.Accelerators {
-			if _, err := findType(fmt.Sprintf("%s[%d].type", provider.FieldAccelerators, i), a.Type, zone, func(name string) (*compute.AcceleratorType, error) {
-				return gcp.Find(ctx, p.api.AcceleratorTypes.Get(p.project, zone, name))
-			}); err != nil {
-				return false, err
-			}
-		}
-	}
-	return accelerated, nil
-}
-
-const fieldMachineType provider.Field = "template.machineType"
-
-func findType[T any](field, text, zone string, find func(name string) (*T, error)) (found *T, err error) {
-	if name := typeName(text); gcp.NamePattern.MatchString(name) {
-		found, err = find(name)
-	}
-	if found == nil && err == nil {
-		err = provider.Invalid(field, "there is no type %q in %s", text, zone)
-	}
-	return found, err
-}
-
-// properties resolves a blueprint for use in the given zones. The image is
+// properties resolves a machineSpec for use in the given zones. The image is
 // fixed now, so that all machines built from the result are alike.
-func (p *Provider) properties(ctx context.Context, b blueprint, zones []string) (*compute.InstanceProperties, error) {
+func (p *Provider) properties(ctx context.Context, b machineSpec, zones []string) (*compute.InstanceProperties, error) {
 	metadata, err := toMetadata(b.metadata())
 	if err != nil {
 		return nil, err
@@ -173,7 +128,7 @@ func (p *Provider) properties(ctx context.Context, b blueprint, zones []string) 
 	labels := driverkit.MarkLabels(b.marks, b.membership)
 	maps.Copy(labels, b.Labels)
 	props := &compute.InstanceProperties{
-		Description: encode(machineNote{Format: format, Image: b.Image, DiskType: typeName(b.DiskType)}),
+		Description: encode(machineDescription{Format: format, Image: b.Image, DiskType: typeName(b.DiskType)}),
 		MachineType: typeName(b.MachineType),
 		Disks: []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: &compute.AttachedDiskInitializeParams{
 			SourceImage: image.SelfLink, DiskSizeGb: int64(b.DiskGB), DiskType: typeName(b.DiskType), Labels: labels,
@@ -191,15 +146,7 @@ func (p *Provider) properties(ctx context.Context, b blueprint, zones []string) 
 	for _, a := range b.Accelerators {
 		props.GuestAccelerators = append(props.GuestAccelerators, &compute.AcceleratorConfig{AcceleratorType: typeName(a.Type), AcceleratorCount: int64(a.Count)})
 	}
-	switch {
-	case b.Spot:
-		// A managed group allows no other termination action, and restarts the machine when it can.
-		props.Scheduling = &compute.Scheduling{
-			ProvisioningModel: "SPOT", InstanceTerminationAction: "STOP", OnHostMaintenance: "TERMINATE", AutomaticRestart: new(false),
-		}
-	case accelerated:
-		props.Scheduling = &compute.Scheduling{OnHostMaintenance: "TERMINATE"}
-	}
+	props.Scheduling = toScheduling(b.Spot, accelerated)
 	if b.Placement != nil && b.Placement.Policy != "" {
 		policy, err := reference(string(provider.FieldPlacement)+".policy", b.Placement.Policy, p.regional("resourcePolicies", ""))
 		if err != nil {
@@ -222,7 +169,7 @@ func (p *Provider) properties(ctx context.Context, b blueprint, zones []string) 
 	return props, nil
 }
 
-func (p *Provider) interfaces(ctx context.Context, b blueprint) (nics []*compute.NetworkInterface, err error) {
+func (p *Provider) interfaces(ctx context.Context, b machineSpec) (nics []*compute.NetworkInterface, err error) {
 	for i, a := range slices.Concat([]provider.NetworkAttachment{{Network: b.Network, Subnet: b.Subnet}}, b.AdditionalNetworks) {
 		prefix := "template."
 		if i > 0 {
@@ -248,6 +195,20 @@ func (p *Provider) interfaces(ctx context.Context, b blueprint) (nics []*compute
 		nics = append(nics, nic)
 	}
 	return nics, nil
+}
+
+// toScheduling returns nil for a machine that can keep Compute's default, which is live migration.
+func toScheduling(spot, accelerated bool) *compute.Scheduling {
+	switch {
+	case spot:
+		// A managed group allows no other termination action, and restarts the machine when it can.
+		return &compute.Scheduling{
+			ProvisioningModel: "SPOT", InstanceTerminationAction: "STOP", OnHostMaintenance: "TERMINATE", AutomaticRestart: new(false),
+		}
+	case accelerated:
+		return &compute.Scheduling{OnHostMaintenance: "TERMINATE"}
+	}
+	return nil
 }
 
 func toAffinity(r *provider.Reservation) *compute.ReservationAffinity {
@@ -294,63 +255,4 @@ func (p *Provider) toInstance(name, zone string, props *compute.InstanceProperti
 		ResourcePolicies: props.ResourcePolicies, ServiceAccounts: props.ServiceAccounts,
 		ShieldedInstanceConfig: props.ShieldedInstanceConfig,
 	}
-}
-
-// templateOf describes an instance, user data apart.
-func (p *Provider) templateOf(machine *compute.Instance) provider.Template {
-	return p.templateOfProperties(&compute.InstanceProperties{
-		Description: machine.Description, MachineType: machine.MachineType, Disks: machine.Disks, Labels: machine.Labels,
-		NetworkInterfaces: machine.NetworkInterfaces, Scheduling: machine.Scheduling, GuestAccelerators: machine.GuestAccelerators,
-		ReservationAffinity: machine.ReservationAffinity, ResourcePolicies: machine.ResourcePolicies,
-	})
-}
-
-func (p *Provider) templateOfProperties(props *compute.InstanceProperties) provider.Template {
-	t := provider.Template{
-		MachineType: typeName(props.MachineType),
-		Labels:      specLabels(props.Labels),
-		Spot:        props.Scheduling != nil && (props.Scheduling.Preemptible || props.Scheduling.ProvisioningModel == "SPOT"),
-		Reservation: fromAffinity(props.ReservationAffinity),
-	}
-	if disk := bootDisk(props.Disks); disk != nil {
-		t.DiskGB = int(disk.DiskSizeGb)
-		if params := disk.InitializeParams; params != nil {
-			t.Image, t.DiskType, t.DiskGB = params.SourceImage, typeName(params.DiskType), int(params.DiskSizeGb)
-		}
-	}
-	if note, err := decode[machineNote](gcp.Resource{}, props.Description); err == nil && note.Format > 0 {
-		t.Image = note.Image
-		t.DiskType = note.DiskType
-	}
-	for i, nic := range props.NetworkInterfaces {
-		a := provider.NetworkAttachment{Network: p.shorten(nic.Network), Subnet: p.shorten(nic.Subnetwork)}
-		if i == 0 {
-			t.Network = a.Network
-			t.Subnet = a.Subnet
-			t.PublicIP = len(nic.AccessConfigs) > 0
-		} else {
-			t.AdditionalNetworks = append(t.AdditionalNetworks, a)
-		}
-	}
-	for _, a := range props.GuestAccelerators {
-		t.Accelerators = append(t.Accelerators, provider.Accelerator{Type: typeName(a.AcceleratorType), Count: int(a.AcceleratorCount)})
-	}
-	if len(props.ResourcePolicies) > 0 {
-		t.Placement = &provider.Placement{Policy: p.shorten(props.ResourcePolicies[0])}
-	}
-	return t
-}
-
-func bootDisk(disks []*compute.AttachedDisk) *compute.AttachedDisk {
-	if i := slices.IndexFunc(disks, func(d *compute.AttachedDisk) bool { return d.Boot }); i >= 0 {
-		return disks[i]
-	}
-	return nil
-}
-
-func tagsOf(tags *compute.Tags) []string {
-	if tags == nil {
-		return nil
-	}
-	return sortedSet(tags.Items)
 }

@@ -17,11 +17,11 @@ const (
 	addedPrefix   = "muster-added-"
 	addedDigits   = 6
 	addedPerLabel = 10
-	// reservedLabels is room for the marks, and for remembering 20 added labels.
+	// reservedLabels is room for the marks, and for withAddedKeys 20 added labels.
 	reservedLabels = 6
 )
 
-func isMark(key string) bool { return strings.HasPrefix(key, "muster") }
+func isReservedLabel(key string) bool { return strings.HasPrefix(key, "muster") }
 
 // addedKeys returns those of the labels that came from Label.
 func addedKeys(labels map[string]string) map[string]bool {
@@ -40,8 +40,8 @@ func addedKeys(labels map[string]string) map[string]bool {
 	return added
 }
 
-// remembering returns the labels with a fresh note of those that came from Label.
-func remembering(labels map[string]string, added map[string]bool) map[string]string {
+// withAddedKeys returns the labels with a fresh note of those that came from Label.
+func withAddedKeys(labels map[string]string, added map[string]bool) map[string]string {
 	maps.DeleteFunc(labels, func(key, _ string) bool { return strings.HasPrefix(key, addedPrefix) })
 	for i, key := range slices.Sorted(maps.Keys(added)) {
 		labels[addedPrefix+strconv.Itoa(i/addedPerLabel)] += digest(addedDigits, key)
@@ -63,10 +63,10 @@ func labelsWithout(labels map[string]string, drop func(key string) bool) map[str
 	return kept
 }
 
-// specLabels returns the labels for which a spec is the whole truth.
+// specLabels returns the labels that a spec manages: those that are removed if the spec lacks them.
 func specLabels(labels map[string]string) map[string]string {
 	added := addedKeys(labels)
-	return labelsWithout(labels, func(key string) bool { return isMark(key) || strings.HasPrefix(key, "goog-") || added[key] })
+	return labelsWithout(labels, func(key string) bool { return isReservedLabel(key) || strings.HasPrefix(key, "goog-") || added[key] })
 }
 
 // withSpecLabels returns an instance's labels once a spec has been applied.
@@ -87,7 +87,7 @@ func withSpecLabels(current, spec map[string]string, marks provider.Marks) map[s
 	if current[driverkit.LabelOwner] == "" {
 		maps.Copy(labels, driverkit.MarkLabels(marks, provider.Membership{}))
 	}
-	return remembering(labels, added)
+	return withAddedKeys(labels, added)
 }
 
 // withAddedLabels returns an instance's labels after Label. An instance that
@@ -102,5 +102,5 @@ func withAddedLabels(current, more map[string]string) map[string]string {
 		}
 		labels[key] = value
 	}
-	return remembering(labels, added)
+	return withAddedKeys(labels, added)
 }

@@ -3,8 +3,6 @@ package gce
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,8 +12,6 @@ import (
 	"github.com/muster/muster/gke/internal/gcp"
 	"github.com/muster/muster/provider"
 )
-
-const maxEndpointsPerCall = 500
 
 func groupsOf(service *compute.BackendService) (groups []gcp.Resource) {
 	if service != nil {
@@ -29,87 +25,6 @@ func groupsOf(service *compute.BackendService) (groups []gcp.Resource) {
 func sortedResources(resources []gcp.Resource) []gcp.Resource {
 	slices.SortFunc(resources, func(a, b gcp.Resource) int { return strings.Compare(a.Path(), b.Path()) })
 	return slices.Compact(resources)
-}
-
-// readMachines lists what is in each group. A change of backends needs only the endpoints.
-func (v *balancerView) readMachines(ctx context.Context, backendsOnly bool) error {
-	v.machines = map[gcp.Resource][]provider.BackendStatus{}
-	var groups []gcp.Resource
-	for _, g := range v.endpointGroups {
-		groups = append(groups, v.endpointGroup(g))
-	}
-	if !backendsOnly {
-		groups = append(groups, keep(groupsOf(v.main), func(g gcp.Resource) bool { return g.Zone != "" })...)
-	}
-	for _, group := range sortedResources(groups) {
-		read := v.instancesIn
-		if group.Collection == ofEndpointGroups {
-			read = v.endpointsIn
-		}
-		machines, err := read(ctx, group)
-		if err != nil && !errors.Is(err, provider.ErrNotFound) {
-			return err
-		}
-		slices.SortFunc(machines, func(a, b provider.BackendStatus) int { return strings.Compare(a.Name, b.Name) })
-		for i := range machines {
-			machines[i].ID = group.Sibling(ofInstances, machines[i].Name).ProviderID()
-		}
-		v.machines[group] = machines
-	}
-	return nil
-}
-
-func (p *Provider) endpointsIn(ctx context.Context, group gcp.Resource) ([]provider.BackendStatus, error) {
-	call := p.api.NetworkEndpointGroups.ListNetworkEndpoints(p.project, group.Zone, group.Name, &compute.NetworkEndpointGroupsListEndpointsRequest{})
-	return gcp.All(ctx, call, func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) (machines []provider.BackendStatus) {
-		for _, item := range page.Items {
-			if e := item.NetworkEndpoint; e != nil {
-				machines = append(machines, provider.BackendStatus{Name: gcp.LastSegment(e.Instance), Address: gcp.IP(e.IpAddress)})
-			}
-		}
-		return machines
-	})
-}
-
-func (p *Provider) instancesIn(ctx context.Context, group gcp.Resource) ([]provider.BackendStatus, error) {
-	call := p.api.InstanceGroups.ListInstances(p.project, group.Zone, group.Name, &compute.InstanceGroupsListInstancesRequest{InstanceState: "ALL"})
-	names, err := gcp.All(ctx, call, func(page *compute.InstanceGroupsListInstances) (names []string) {
-		for _, item := range page.Items {
-			names = append(names, gcp.LastSegment(item.Instance))
-		}
-		return names
-	})
-	if err != nil {
-		return nil, err
-	}
-	found, err := p.api.InstancesNamed(ctx, group.Zone, names, "networkInterfaces/networkIP")
-	var machines []provider.BackendStatus
-	for name, machine := range found {
-		if len(machine.NetworkInterfaces) > 0 {
-			machines = append(machines, provider.BackendStatus{Name: name, Address: gcp.IP(machine.NetworkInterfaces[0].NetworkIP)})
-		}
-	}
-	return machines, err
-}
-
-// backends returns them as the spec had them, or nil for groups that someone else attached.
-func (v *balancerView) backends() *provider.Backends {
-	b := &provider.Backends{NodeGroups: v.record.NodeGroups}
-	for _, g := range v.endpointGroups {
-		for _, machine := range v.machines[v.endpointGroup(g)] {
-			switch v.record.Spellings.of(machine.Name) {
-			case byName:
-				b.Instances = append(b.Instances, machine.Name)
-			case byProviderID:
-				b.Instances = append(b.Instances, machine.ID)
-			}
-		}
-	}
-	if len(b.NodeGroups)+len(v.endpointGroups) == 0 && len(v.main.Backends) > 0 {
-		return nil
-	}
-	b.Instances = sortedSet(b.Instances)
-	return b
 }
 
 // backendPlan is what should be behind a load balancer.
@@ -356,21 +271,6 @@ func (r *backendReader) addEndpoint(p *backendPlan, t provider.Target, machine *
 	return nil
 }
 
-func (v *balancerView) holds(group gcp.Resource, name string) bool {
-	_, found := slices.BinarySearchFunc(v.machines[group], name, func(m provider.BackendStatus, name string) int { return strings.Compare(m.Name, name) })
-	return found
-}
-
-// attached returns the machines that are backends now.
-func (v *balancerView) attached() (targets []provider.Target) {
-	for _, group := range groupsOf(v.main) {
-		for _, machine := range v.machines[group] {
-			targets = append(targets, provider.Target{ProviderID: machine.ID})
-		}
-	}
-	return targets
-}
-
 // planAsIs leaves the backends alone. It reads them only for firewall rules that are yet to be made.
 func (r *backendReader) planAsIs(ctx context.Context, network gcp.Resource) (*backendPlan, error) {
 	p := &backendPlan{groups: groupsOf(r.main)}
@@ -406,61 +306,4 @@ func (v *balancerView) note(record *balancerRecord, backends *provider.Backends,
 		maps.Copy(names, wanted)
 	}
 	record.NodeGroups, record.Spellings = backends.NodeGroups, spell(names)
-}
-
-// endpointWrites returns the writes that create endpoint groups, fill them, and take out what is not wanted.
-func (v *balancerView) endpointWrites(m mark, network gcp.Resource, p *backendPlan) (create, attach, detach []provider.Write) {
-	for _, group := range p.groups {
-		wanted := p.endpoints[group]
-		if wanted == nil {
-			continue
-		}
-		if !slices.ContainsFunc(v.endpointGroups, func(g *compute.NetworkEndpointGroup) bool { return v.endpointGroup(g) == group }) {
-			create = append(create, gcp.Write(v.api, "create "+describe(group), v.api.NetworkEndpointGroups.Insert(v.project, group.Zone, &compute.NetworkEndpointGroup{
-				Name: group.Name, Description: encode(partNote{mark: m}), NetworkEndpointType: "GCE_VM_IP", Network: network.URL(), Subnetwork: p.subnets[group],
-			})))
-		}
-		var missing, extra []*compute.NetworkEndpoint
-		for _, name := range slices.Sorted(maps.Keys(wanted)) {
-			if !v.holds(group, name) {
-				missing = append(missing, &compute.NetworkEndpoint{Instance: name})
-			}
-		}
-		for _, machine := range v.machines[group] {
-			if _, ok := wanted[machine.Name]; !ok {
-				extra = append(extra, &compute.NetworkEndpoint{Instance: machine.Name})
-			}
-		}
-		for chunk := range slices.Chunk(missing, maxEndpointsPerCall) {
-			attach = append(attach, gcp.Write(v.api, fmt.Sprintf("add %s to %s", endpointNames(chunk), describe(group)),
-				v.api.NetworkEndpointGroups.AttachNetworkEndpoints(v.project, group.Zone, group.Name, &compute.NetworkEndpointGroupsAttachEndpointsRequest{NetworkEndpoints: chunk})))
-		}
-		for chunk := range slices.Chunk(extra, maxEndpointsPerCall) {
-			detach = append(detach, raced(gcp.Write(v.api, fmt.Sprintf("remove %s from %s", endpointNames(chunk), describe(group)),
-				v.api.NetworkEndpointGroups.DetachNetworkEndpoints(v.project, group.Zone, group.Name, &compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: chunk}))))
-		}
-	}
-	return create, attach, detach
-}
-
-func endpointNames(endpoints []*compute.NetworkEndpoint) string {
-	if len(endpoints) == 1 {
-		return fmt.Sprintf("%q", endpoints[0].Instance)
-	}
-	return fmt.Sprintf("%q and %d more", endpoints[0].Instance, len(endpoints)-1)
-}
-
-// raced is for a write whose arguments were just read. If Compute calls one
-// invalid, such as an endpoint that has left meanwhile, the view was stale.
-func raced(w provider.Write) provider.Write {
-	do := w.Do
-	w.Do = func(ctx context.Context) (provider.Operation, error) {
-		op, err := do(ctx)
-		if e := provider.AsError(err); e != nil && e.Code == provider.ErrInvalid {
-			e.Code = provider.ErrConflict
-			return nil, e
-		}
-		return op, err
-	}
-	return w
 }

@@ -83,8 +83,8 @@ func (r groupRecord) hasZone(zone string) bool {
 	return ok
 }
 
-// copy is what the managers outside the Home zone hold.
-func (r groupRecord) copy() groupRecord {
+// replica is what the managers outside the Home zone hold.
+func (r groupRecord) replica() groupRecord {
 	r.Pinned = false
 	r.Leaving = nil
 	r.Replacing = nil
@@ -128,8 +128,8 @@ func (r *groupRecord) note(set *nameSet, names []string, room int) int {
 	return n
 }
 
-// templateNote is the description of an instance template.
-type templateNote struct {
+// templateDescription is the description of an instance template.
+type templateDescription struct {
 	mark
 	// Sizes are those of a group that is being replaced, and whose record is about to go.
 	Sizes roster.Sizes `json:"sizes,omitempty"`

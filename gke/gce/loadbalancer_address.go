@@ -25,8 +25,8 @@ type frontend struct {
 	ipv6   bool
 	// subnet may be zero unless the address lies in one.
 	network, subnet gcp.Resource
-	// asked is the address that it must have, if any.
-	asked netip.Addr
+	// requested is the address that it must have, if any.
+	requested netip.Addr
 	// reservation is the address, ours or borrowed, or nil until there is one.
 	reservation *compute.Address
 	borrowed    bool
@@ -39,13 +39,13 @@ func (f frontend) fits(scheme, address, subnet string) bool {
 	ip := gcp.IP(address)
 	// An address that is still being reserved has no value yet.
 	return cmp.Or(scheme, schemeExternal) == f.scheme && (!f.inSubnet() || gcp.Linked(subnet) == f.subnet) &&
-		(!ip.IsValid() || (ip.Is6() == f.ipv6 && (!f.asked.IsValid() || ip == f.asked)))
+		(!ip.IsValid() || (ip.Is6() == f.ipv6 && (!f.requested.IsValid() || ip == f.requested)))
 }
 
 // resolveFrontend settles what a spec leaves open by what the load balancer has now.
 func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadBalancerSpec, backendNetwork func() (string, error)) (frontend, error) {
 	r := v.record
-	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6 || (spec.IPFamily == "" && spec.Address == "" && r.IPv6), asked: gcp.IP(spec.Address)}
+	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6 || (spec.IPFamily == "" && spec.Address == "" && r.IPv6), requested: gcp.IP(spec.Address)}
 	if spec.Internal {
 		f.scheme = schemeInternal
 	}
@@ -57,10 +57,10 @@ func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadB
 		subnet = r.Subnet
 	}
 	if v.main != nil && v.main.LoadBalancingScheme == f.scheme && r.IPv6 == f.ipv6 && (stays || !f.inSubnet()) {
-		f.asked = cmp.Or(f.asked, gcp.IP(r.Address))
+		f.requested = cmp.Or(f.requested, gcp.IP(r.Address))
 		if len(v.addresses) == 0 {
 			// The rules of an adopted load balancer have an address that nothing else records.
-			f.asked = cmp.Or(f.asked, v.address())
+			f.requested = cmp.Or(f.requested, v.address())
 		}
 	}
 	if err := v.findReservation(ctx, &f); err != nil {
@@ -76,43 +76,43 @@ func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadB
 		}
 		network = cmp.Or(found, defaultNetwork)
 	}
-	if err := v.place(ctx, &f, network, subnet, stays && subnet == r.Subnet && r.IPv6 == f.ipv6); err != nil {
+	if err := v.resolveNetwork(ctx, &f, network, subnet, stays && subnet == r.Subnet && r.IPv6 == f.ipv6); err != nil {
 		return f, err
 	}
 	if a := f.reservation; f.borrowed && !f.fits(a.AddressType, a.Address, a.Subnetwork) {
-		return f, provider.Invalid(string(provider.FieldAddress), "%s is not an %s address of this load balancer's subnet", f.asked, f.scheme)
+		return f, provider.Invalid(string(provider.FieldAddress), "%s is not an %s address of this load balancer's subnet", f.requested, f.scheme)
 	}
 	return f, nil
 }
 
 func (v *balancerView) findReservation(ctx context.Context, f *frontend) error {
-	if len(v.addresses) > 0 && (!f.asked.IsValid() || f.asked == gcp.IP(v.addresses[0].Address)) {
+	if len(v.addresses) > 0 && (!f.requested.IsValid() || f.requested == gcp.IP(v.addresses[0].Address)) {
 		f.reservation = v.addresses[0]
 		return nil
 	}
-	if !f.asked.IsValid() {
+	if !f.requested.IsValid() {
 		return nil
 	}
 	call := v.api.Addresses.List(v.project, v.region)
 	// Compute writes IPv6 addresses in a form of its own.
-	if f.asked.Is4() {
-		call.Filter(fmt.Sprintf("address = %q", f.asked))
+	if f.requested.Is4() {
+		call.Filter(fmt.Sprintf("address = %q", f.requested))
 	}
 	found, err := gcp.All(ctx, call, func(page *compute.AddressList) []*compute.Address { return page.Items })
 	if err != nil {
 		return err
 	}
-	f.reservation = find(found, func(a *compute.Address) bool { return gcp.IP(a.Address) == f.asked })
+	f.reservation = find(found, func(a *compute.Address) bool { return gcp.IP(a.Address) == f.requested })
 	f.borrowed = f.reservation != nil
 	// A free address of a subnet, or one that the rules hold, can be reserved.
-	if !f.borrowed && f.scheme == schemeExternal && (len(v.rules) == 0 || v.address() != f.asked) {
-		return provider.Invalid(string(provider.FieldAddress), "%s is not reserved in %s", f.asked, v.region)
+	if !f.borrowed && f.scheme == schemeExternal && (len(v.rules) == 0 || v.address() != f.requested) {
+		return provider.Invalid(string(provider.FieldAddress), "%s is not reserved in %s", f.requested, v.region)
 	}
 	return nil
 }
 
-// place resolves the network and the subnet, with no request if they are known to be right.
-func (v *balancerView) place(ctx context.Context, f *frontend, network, subnet string, known bool) (err error) {
+// resolveNetwork resolves the network and the subnet, with no request if they are known to be right.
+func (v *balancerView) resolveNetwork(ctx context.Context, f *frontend, network, subnet string, known bool) (err error) {
 	switch {
 	case known && (subnet != "" || !f.inSubnet()):
 		f.network, err = reference("network", network, v.global("networks", ""))
@@ -138,26 +138,26 @@ func (v *balancerView) place(ctx context.Context, f *frontend, network, subnet s
 	return nil
 }
 
-// checkAsked refuses, before the old address goes, one that could not be reserved.
-func (v *balancerView) checkAsked(ctx context.Context, f frontend) error {
-	if f.reservation != nil || f.scheme != schemeInternal || !f.asked.Is4() {
+// checkRequested refuses, before the old address goes, one that could not be reserved.
+func (v *balancerView) checkRequested(ctx context.Context, f frontend) error {
+	if f.reservation != nil || f.scheme != schemeInternal || !f.requested.Is4() {
 		return nil
 	}
 	subnet, err := v.findSubnet(ctx, "", "", f.subnet.Path())
 	if err != nil {
 		return err
 	}
-	if prefix, err := netip.ParsePrefix(subnet.IpCidrRange); err == nil && !prefix.Contains(f.asked) {
-		return provider.Invalid(string(provider.FieldAddress), "%s is not in subnet %q, %s", f.asked, subnet.Name, prefix)
+	if prefix, err := netip.ParsePrefix(subnet.IpCidrRange); err == nil && !prefix.Contains(f.requested) {
+		return provider.Invalid(string(provider.FieldAddress), "%s is not in subnet %q, %s", f.requested, subnet.Name, prefix)
 	}
 	return nil
 }
 
 // reserve keeps the address while forwarding rules come and go.
 func (v *balancerView) reserve(m mark, f frontend) provider.Write {
-	body := &compute.Address{Name: v.stem, Description: encode(partNote{mark: m}), AddressType: f.scheme}
-	if f.asked.IsValid() {
-		body.Address = f.asked.String()
+	body := &compute.Address{Name: v.stem, Description: encode(partDescription{mark: m}), AddressType: f.scheme}
+	if f.requested.IsValid() {
+		body.Address = f.requested.String()
 	}
 	if f.inSubnet() {
 		body.Subnetwork = f.subnet.URL()
@@ -174,8 +174,8 @@ func (v *balancerView) reserve(m mark, f frontend) provider.Write {
 	return gcp.Write(v.api, "reserve "+describe(v.regional(ofAddresses, body.Name)), v.api.Addresses.Insert(v.project, v.region, body))
 }
 
-// misfits returns the parts that must go for the frontend, and with them the address.
-func (v *balancerView) misfits(f frontend) parts {
+// incompatibleParts returns the parts that must go for the frontend, and with them the address.
+func (v *balancerView) incompatibleParts(f frontend) parts {
 	return parts{
 		rules:     keep(v.rules, func(r *compute.ForwardingRule) bool { return !f.fits(r.LoadBalancingScheme, r.IPAddress, r.Subnetwork) }),
 		addresses: keep(v.addresses, func(a *compute.Address) bool { return !f.fits(a.AddressType, a.Address, a.Subnetwork) }),

@@ -21,8 +21,8 @@ type parts struct {
 	addresses      []*compute.Address
 	firewalls      []*compute.Firewall
 	endpointGroups []*compute.NetworkEndpointGroup
-	// blind are the zones whose endpoint groups are unknown.
-	blind blindSpots
+	// unreachable are the zones whose endpoint groups are unknown.
+	unreachable unreachableZones
 }
 
 // selector is a regular expression for the names of one load balancer's parts.
@@ -67,7 +67,7 @@ func (p *Provider) readParts(ctx context.Context, selector string, all parts, re
 			func(page *compute.FirewallList) []*compute.Firewall { return page.Items })
 	}
 	if read&kindEndpointGroups != 0 && err == nil {
-		all.endpointGroups, all.blind, err = p.listEndpointGroups(ctx, selector)
+		all.endpointGroups, all.unreachable, err = p.listEndpointGroups(ctx, selector)
 	}
 	if len(all.services) == 0 {
 		all.rules = nil
@@ -87,15 +87,15 @@ func (p *Provider) readParts(ctx context.Context, selector string, all parts, re
 	return all, err
 }
 
-func (p *Provider) listEndpointGroups(ctx context.Context, selector string) (found []*compute.NetworkEndpointGroup, blind blindSpots, err error) {
+func (p *Provider) listEndpointGroups(ctx context.Context, selector string) (found []*compute.NetworkEndpointGroup, unreachable unreachableZones, err error) {
 	const fields googleapi.Field = "nextPageToken,unreachables,warning/code," +
 		"items/*(warning/code,networkEndpointGroups(id,name,zone,description,creationTimestamp,size))"
 	call := selecting(p.api.NetworkEndpointGroups.AggregatedList(p.project).Fields(fields), "name", "", selector)
 	err = call.Pages(ctx, func(page *compute.NetworkEndpointGroupAggregatedList) error {
-		blind.notePage(p.region, page.Unreachables, cmp.Or(page.Warning, &compute.NetworkEndpointGroupAggregatedListWarning{}).Code)
+		unreachable.notePage(p.region, page.Unreachables, cmp.Or(page.Warning, &compute.NetworkEndpointGroupAggregatedListWarning{}).Code)
 		for scope, list := range page.Items {
 			if list.Warning != nil {
-				blind.note(p.region, scope, list.Warning.Code)
+				unreachable.note(p.region, scope, list.Warning.Code)
 			}
 			if zone, ok := strings.CutPrefix(scope, "zones/"); ok && gcp.RegionOf(zone) == p.region {
 				found = append(found, list.NetworkEndpointGroups...)
@@ -104,7 +104,7 @@ func (p *Provider) listEndpointGroups(ctx context.Context, selector string) (fou
 		return nil
 	})
 	slices.SortFunc(found, func(a, b *compute.NetworkEndpointGroup) int { return strings.Compare(a.Zone+a.Name, b.Zone+b.Name) })
-	return found, blind, gcp.Classify(err)
+	return found, unreachable, gcp.Classify(err)
 }
 
 // of returns the parts that bear the mark of one load balancer.
@@ -120,12 +120,8 @@ func (all parts) of(owner, name, stem string) parts {
 		addresses:      keep(all.addresses, func(a *compute.Address) bool { return ours(a.Name, a.Description) }),
 		firewalls:      keep(all.firewalls, func(f *compute.Firewall) bool { return ours(f.Name, f.Description) }),
 		endpointGroups: keep(all.endpointGroups, func(g *compute.NetworkEndpointGroup) bool { return ours(g.Name, g.Description) }),
-		blind:          all.blind,
+		unreachable:    all.unreachable,
 	}
-}
-
-func keep[T any](items []T, wanted func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !wanted(item) })
 }
 
 // part is what all kinds of part have in common.

@@ -58,10 +58,12 @@ func reference(field, text string, like gcp.Resource) (gcp.Resource, error) {
 // and any other text as it is.
 func (p *Provider) shorten(link string) string {
 	r, ok := gcp.ParseResource(link)
+	inProject := r.Project == "" || r.Project == p.project
+	inRegion := r.Region == "" || r.Region == p.region
 	switch {
 	case !ok:
 		return link
-	case (r.Project == "" || r.Project == p.project) && (r.Region == "" || r.Region == p.region):
+	case inProject && inRegion:
 		return r.Name
 	}
 	return r.Path()
@@ -118,17 +120,6 @@ func (p *Provider) unfinished(ctx context.Context, zone string) ([]*compute.Oper
 	return p.running.Get(ctx, place, func(ctx context.Context) ([]*compute.Operation, error) {
 		return p.api.Operations(ctx, place, `status != "DONE"`)
 	})
-}
-
-// firstStage returns the first of the stages that has writes. The later ones
-// depend on its outcome, so they wait for another look.
-func firstStage(stages ...[]provider.Write) [][]provider.Write {
-	for _, stage := range stages {
-		if len(stage) > 0 {
-			return [][]provider.Write{stage}
-		}
-	}
-	return nil
 }
 
 func decimal(id uint64) string { return strconv.FormatUint(id, 10) }

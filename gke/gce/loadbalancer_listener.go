@@ -48,9 +48,9 @@ func portsOf(rule *compute.ForwardingRule) (ports []port) {
 	return ports
 }
 
-// lane is the listeners that share a health check. A backend service has only
-// one check, so each lane has a service.
-type lane struct {
+// serviceGroup is the listeners that share a health check. A backend service has only
+// one check, so each service group has a service.
+type serviceGroup struct {
 	ports []port
 	check provider.HealthCheck
 	// implied says that the listeners named no health check.
@@ -58,23 +58,23 @@ type lane struct {
 	service string
 }
 
-// lanesOf groups listeners, which are in order of port.
-func lanesOf(listeners []provider.Listener) (lanes []*lane, _ error) {
+// groupListeners groups listeners, which are in order of port.
+func groupListeners(listeners []provider.Listener) (serviceGroups []*serviceGroup, _ error) {
 	for i, l := range listeners {
-		next := &lane{implied: true, check: provider.HealthCheck{Protocol: provider.TCP, Port: l.Port}}
+		next := &serviceGroup{implied: true, check: provider.HealthCheck{Protocol: provider.TCP, Port: l.Port}}
 		if h := l.HealthCheck; h != nil {
-			next = &lane{check: *h}
+			next = &serviceGroup{check: *h}
 			if max(h.Interval, h.Timeout) > maxInterval || h.Threshold > maxThreshold {
 				return nil, provider.Invalid(fmt.Sprintf("listeners[%d].healthCheck", i),
 					"the interval and the timeout may be at most %v, and the threshold %d", maxInterval, maxThreshold)
 			}
 		}
-		same := find(lanes, func(other *lane) bool {
-			return other.implied == next.implied && (next.implied || filled(other.check, nil) == filled(next.check, nil))
+		same := find(serviceGroups, func(other *serviceGroup) bool {
+			return other.implied == next.implied && (next.implied || withDefaults(other.check, nil) == withDefaults(next.check, nil))
 		})
 		if same == nil {
 			same = next
-			lanes = append(lanes, next)
+			serviceGroups = append(serviceGroups, next)
 		}
 		// No probe speaks UDP, so the first TCP port stands for all if there is one.
 		if same.implied && l.Protocol == provider.TCP && !slices.ContainsFunc(same.ports, func(p port) bool { return p.protocol == provider.TCP }) {
@@ -82,11 +82,11 @@ func lanesOf(listeners []provider.Listener) (lanes []*lane, _ error) {
 		}
 		same.ports = append(same.ports, port{l.Protocol, l.Port})
 	}
-	return lanes, nil
+	return serviceGroups, nil
 }
 
-// filled gives a check's unset fields the values that it has now, or the defaults.
-func filled(h provider.HealthCheck, now *provider.HealthCheck) provider.HealthCheck {
+// withDefaults gives a check's unset fields the values that it has now, or the defaults.
+func withDefaults(h provider.HealthCheck, now *provider.HealthCheck) provider.HealthCheck {
 	now = cmp.Or(now, &provider.HealthCheck{Interval: defaultInterval, Timeout: defaultInterval, Threshold: defaultThreshold})
 	h.Interval = cmp.Or(h.Interval, max(now.Interval, h.Timeout))
 	h.Timeout = cmp.Or(h.Timeout, min(now.Timeout, h.Interval))
@@ -94,11 +94,11 @@ func filled(h provider.HealthCheck, now *provider.HealthCheck) provider.HealthCh
 	return h
 }
 
-// assign gives each lane a service, so that few ports move: a port that moves needs a new rule.
-func (v *balancerView) assign(lanes []*lane) {
+// assignServices gives each service group a service, so that few ports move: a port that moves needs a new rule.
+func (v *balancerView) assignServices(serviceGroups []*serviceGroup) {
 	taken := map[string]bool{}
-	claim := func(fits func(*lane, *compute.BackendService) bool) {
-		for _, l := range lanes {
+	claim := func(fits func(*serviceGroup, *compute.BackendService) bool) {
+		for _, l := range serviceGroups {
 			for _, s := range v.services {
 				if l.service == "" && !taken[s.Name] && fits(l, s) {
 					l.service = s.Name
@@ -107,26 +107,26 @@ func (v *balancerView) assign(lanes []*lane) {
 			}
 		}
 	}
-	serves := func(l *lane, s *compute.BackendService) bool {
+	serves := func(l *serviceGroup, s *compute.BackendService) bool {
 		return slices.ContainsFunc(v.rules, func(rule *compute.ForwardingRule) bool {
 			return gcp.Linked(rule.BackendService).Name == s.Name &&
 				slices.ContainsFunc(portsOf(rule), func(p port) bool { return slices.Contains(l.ports, p) })
 		})
 	}
-	probes := func(l *lane, s *compute.BackendService) bool {
+	probes := func(l *serviceGroup, s *compute.BackendService) bool {
 		now := v.healthCheckOf(s)
-		return (now == nil && l.implied) || (now != nil && !l.implied && filled(l.check, now) == *now)
+		return (now == nil && l.implied) || (now != nil && !l.implied && withDefaults(l.check, now) == *now)
 	}
-	claim(func(l *lane, s *compute.BackendService) bool { return serves(l, s) && probes(l, s) })
+	claim(func(l *serviceGroup, s *compute.BackendService) bool { return serves(l, s) && probes(l, s) })
 	claim(probes)
 	claim(serves)
-	for n := 0; slices.ContainsFunc(lanes, func(l *lane) bool { return l.service == "" }); n++ {
+	for n := 0; slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return l.service == "" }); n++ {
 		name := v.name
 		if n > 0 {
 			name = v.stem + "-" + strconv.Itoa(n)
 		}
 		if !taken[name] {
-			find(lanes, func(l *lane) bool { return l.service == "" }).service = name
+			find(serviceGroups, func(l *serviceGroup) bool { return l.service == "" }).service = name
 		}
 	}
 }
@@ -153,7 +153,7 @@ func (v *balancerView) healthCheckOf(service *compute.BackendService) *provider.
 }
 
 func isDefault(description string) bool {
-	note, err := decode[partNote](gcp.Resource{}, description)
+	note, err := decode[partDescription](gcp.Resource{}, description)
 	return err == nil && note.Default
 }
 
@@ -193,16 +193,16 @@ func toCheck(name, description string, h provider.HealthCheck) *compute.HealthCh
 	return c
 }
 
-// checkWrites creates or corrects the health check of each lane.
-func (v *balancerView) checkWrites(m mark, lanes []*lane) (writes []provider.Write) {
-	for _, l := range lanes {
+// checkWrites creates or corrects the health check of each service group.
+func (v *balancerView) checkWrites(m mark, serviceGroups []*serviceGroup) (writes []provider.Write) {
+	for _, l := range serviceGroups {
 		r := v.regional(ofChecks, v.checkName(l.service))
-		note := encode(partNote{mark: m, Default: l.implied})
+		note := encode(partDescription{mark: m, Default: l.implied})
 		c := v.checkOf(l.service)
 		if c == nil {
 			writes = append(writes, gcp.Write(v.api, "create "+describe(r),
-				v.api.RegionHealthChecks.Insert(v.project, v.region, toCheck(r.Name, note, filled(l.check, nil)))))
-		} else if want := filled(l.check, fromCheck(c)); want != *fromCheck(c) || isDefault(c.Description) != l.implied {
+				v.api.RegionHealthChecks.Insert(v.project, v.region, toCheck(r.Name, note, withDefaults(l.check, nil)))))
+		} else if want := withDefaults(l.check, fromCheck(c)); want != *fromCheck(c) || isDefault(c.Description) != l.implied {
 			writes = append(writes, gcp.Write(v.api, "update "+describe(r),
 				v.api.RegionHealthChecks.Update(v.project, v.region, r.Name, toCheck(r.Name, note, want))))
 		}
@@ -219,9 +219,9 @@ type newRule struct {
 // planRules keeps each rule whose ports all stay with its service, so a new
 // port interrupts no other, and packs the other ports five to a rule. If that
 // makes more than limit rules, it keeps only those that are part of a full packing.
-func planRules(lanes []*lane, rules []*compute.ForwardingRule, limit int) (stale []*compute.ForwardingRule, fresh []newRule) {
+func planRules(serviceGroups []*serviceGroup, rules []*compute.ForwardingRule, limit int) (stale []*compute.ForwardingRule, fresh []newRule) {
 	pack := func(covered map[port]bool) (packed []newRule) {
-		for _, l := range lanes {
+		for _, l := range serviceGroups {
 			for _, protocol := range []provider.Protocol{provider.TCP, provider.UDP} {
 				ports := keep(l.ports, func(p port) bool { return p.protocol == protocol && !covered[p] })
 				for chunk := range slices.Chunk(ports, maxRulePorts) {
@@ -247,7 +247,7 @@ func planRules(lanes []*lane, rules []*compute.ForwardingRule, limit int) (stale
 		fresh = pack(covered)
 	}
 	try(func(service string, ports []port) bool {
-		l := find(lanes, func(l *lane) bool { return l.service == service })
+		l := find(serviceGroups, func(l *serviceGroup) bool { return l.service == service })
 		return l != nil && !slices.ContainsFunc(ports, func(p port) bool { return !slices.Contains(l.ports, p) })
 	})
 	if len(rules)-len(stale)+len(fresh) > limit {
@@ -263,7 +263,7 @@ func planRules(lanes []*lane, rules []*compute.ForwardingRule, limit int) (stale
 func (v *balancerView) insertRule(m mark, f frontend, rule newRule, globalAccess bool) provider.Write {
 	first := rule.ports[0]
 	body := &compute.ForwardingRule{
-		Description: encode(partNote{mark: m}), LoadBalancingScheme: f.scheme, IPProtocol: string(first.protocol),
+		Description: encode(partDescription{mark: m}), LoadBalancingScheme: f.scheme, IPProtocol: string(first.protocol),
 		IPAddress: f.reservation.SelfLink, NetworkTier: f.reservation.NetworkTier, AllowGlobalAccess: globalAccess,
 		BackendService: v.regional(ofServices, rule.service).URL(),
 	}

@@ -74,7 +74,7 @@ func prefixes(ranges []string) (canonical []string) {
 // wantedFirewalls returns the rules for clients and for probes. Both kinds of
 // packet keep the load balancer's address as their destination, so the rules
 // open nothing at a machine's own address. A rule's network cannot change, so it is in the name.
-func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string, lanes []*lane, tags []string) []*compute.Firewall {
+func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string, serviceGroups []*serviceGroup, tags []string) []*compute.Firewall {
 	if v.onSharedNetwork(f) {
 		return nil
 	}
@@ -85,7 +85,7 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 		everyone = "::/0"
 	}
 	rule := func(infix string, sources []string, ports []port) *compute.Firewall {
-		note := partNote{mark: m, Region: v.region, Default: len(sources) == 0}
+		note := partDescription{mark: m, Region: v.region, Default: len(sources) == 0}
 		if note.Default {
 			sources = []string{everyone}
 		}
@@ -107,7 +107,7 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 		return body
 	}
 	var served, probed []port
-	for _, l := range lanes {
+	for _, l := range serviceGroups {
 		if len(l.ports) > 0 {
 			served = append(served, l.ports...)
 			probed = append(probed, port{provider.TCP, l.check.Port})
@@ -116,8 +116,8 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 	return []*compute.Firewall{rule(clientsInfix, sourceRanges, served), rule(probesInfix, probeRanges(f), probed)}
 }
 
-// effect is all that decides which packets a rule lets in.
-func effect(f *compute.Firewall) string {
+// firewallEffect is all that decides which packets a rule lets in.
+func firewallEffect(f *compute.Firewall) string {
 	var allowed []string
 	for _, a := range f.Allowed {
 		if len(a.Ports) == 0 {
@@ -138,7 +138,7 @@ func (v *balancerView) firewallWrites(wanted []*compute.Firewall) (writes []prov
 		switch {
 		case have == nil:
 			writes = append(writes, gcp.Write(v.api, "create "+what, v.api.Firewalls.Insert(v.project, want)))
-		case effect(have) != effect(want):
+		case firewallEffect(have) != firewallEffect(want):
 			want.Priority = have.Priority
 			want.LogConfig = have.LogConfig
 			want.ForceSendFields = []string{"Priority"}
@@ -184,8 +184,8 @@ func (v *balancerView) targetTags(backends [][]string) []string {
 	return tags
 }
 
-// widened adds the tags that the rules have now, for the backends that are yet to leave.
-func (v *balancerView) widened(tags []string) []string {
+// withCurrentTags adds the tags that the rules have now, for the backends that are yet to leave.
+func (v *balancerView) withCurrentTags(tags []string) []string {
 	if len(v.firewalls) == 0 {
 		return tags
 	}

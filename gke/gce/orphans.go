@@ -37,8 +37,8 @@ func (d nodeGroups) FindOrphans(ctx context.Context, req provider.OrphansRequest
 	if len(templates) == 0 {
 		return nil, nil
 	}
-	managers, blind, err := d.listManagers(ctx, "")
-	if err = cmp.Or(err, blind.err()); err != nil {
+	managers, unreachable, err := d.listManagers(ctx, "")
+	if err = cmp.Or(err, unreachable.err()); err != nil {
 		return nil, err
 	}
 	for _, same := range managers {
@@ -70,17 +70,8 @@ func (d nodeGroups) FindOrphans(ctx context.Context, req provider.OrphansRequest
 	return found, nil
 }
 
-// FindOrphans returns the parts of load balancers that do not exist, and the
-// health checks and endpoint groups that no backend service has.
-func (d loadBalancers) FindOrphans(ctx context.Context, req provider.OrphansRequest) (found []provider.Leftover, _ error) {
-	services, err := d.listServices(ctx, "")
-	if err != nil {
-		return nil, err
-	}
-	all, err := d.readParts(ctx, "", parts{services: services}, allKinds)
-	if err = cmp.Or(err, all.blind.err()); err != nil {
-		return nil, err
-	}
+// usedBy returns the groups and health checks that the services refer to.
+func usedBy(services []*compute.BackendService) map[gcp.Resource]bool {
 	used := map[gcp.Resource]bool{}
 	for _, s := range services {
 		for _, r := range groupsOf(s) {
@@ -90,13 +81,40 @@ func (d loadBalancers) FindOrphans(ctx context.Context, req provider.OrphansRequ
 			used[gcp.Linked(link)] = true
 		}
 	}
+	return used
+}
+
+// balancerOf returns the name of the owner's load balancer in this region that a part is marked for, if any.
+func (p *Provider) balancerOf(part part, owner string) string {
+	stored, err := decode[partDescription](part.Resource, part.description)
+	if err != nil || stored.Format < 1 {
+		return ""
+	}
+	if stored.Owner != owner || cmp.Or(stored.Region, p.region) != p.region {
+		return ""
+	}
+	return stored.LoadBalancer
+}
+
+// FindOrphans returns the parts of load balancers that do not exist, and the
+// health checks and endpoint groups that no backend service has.
+func (d loadBalancers) FindOrphans(ctx context.Context, req provider.OrphansRequest) (found []provider.Leftover, _ error) {
+	services, err := d.listServices(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	all, err := d.readParts(ctx, "", parts{services: services}, allKinds)
+	if err = cmp.Or(err, all.unreachable.err()); err != nil {
+		return nil, err
+	}
+	used := usedBy(services)
+
 	// firstStages holds, for each load balancer that has gone, the stage of its parts that must go first.
 	firstStages := map[string]int{}
 	for stage, parts := range d.inDeletionOrder(all) {
 		for _, part := range parts {
-			note, err := decode[partNote](part.Resource, part.description)
-			name := note.LoadBalancer
-			if err != nil || note.Format < 1 || note.Owner != req.Owner || name == "" || cmp.Or(note.Region, d.region) != d.region {
+			name := d.balancerOf(part, req.Owner)
+			if name == "" {
 				continue
 			}
 			if ownerOf(services, name) == req.Owner {

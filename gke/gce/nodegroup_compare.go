@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	compute "google.golang.org/api/compute/v1"
+
 	"github.com/muster/muster/gke/internal/gcp"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
@@ -40,7 +42,7 @@ func (s *groupState) current() groupRecord {
 	for _, m := range s.members {
 		going[m.Name] = m.Leaving
 	}
-	if s.settled() {
+	if s.listsMatchTargets() {
 		maps.DeleteFunc(r.Leaving, func(name string, _ bool) bool { begun, listed := going[name]; return begun || !listed })
 		maps.DeleteFunc(r.Replacing, func(name string, _ bool) bool { _, listed := going[name]; return !listed })
 	}
@@ -50,9 +52,9 @@ func (s *groupState) current() groupRecord {
 	return r
 }
 
-// settled reports that each manager lists as many members as it should have.
+// listsMatchTargets reports that each manager lists as many members as it should have.
 // They differ when a write landed between the two reads, or is yet to show.
-func (s *groupState) settled() bool {
+func (s *groupState) listsMatchTargets() bool {
 	for _, m := range s.managers {
 		staying := 0
 		for _, member := range m.members {
@@ -67,16 +69,17 @@ func (s *groupState) settled() bool {
 	return true
 }
 
-// judge returns the members as a record and its template see them.
-func (s *groupState) judge(r groupRecord, template gcp.Resource) []provider.Member {
+// classifyMembers returns the members as a record and its template see them.
+func (s *groupState) classifyMembers(r groupRecord, template gcp.Resource) []provider.Member {
 	members := make([]provider.Member, len(s.members))
 	for i, listed := range s.members {
 		m := listed.Member
 		m.Outdated = listed.Template.Name != template.Name
 		m.Leaving = m.Leaving || r.Leaving[m.Name] || r.Deleting
 		// A manual rollout spares machines, but not a place that the old template has failed to fill.
-		m.Replacing = r.Owner != "" && (r.Replacing[m.Name] || !r.hasZone(m.Zone) ||
-			(m.Outdated && (!r.Rollout.Manual || m.State == provider.StateFailed)))
+		rolls := m.Outdated && (!r.Rollout.Manual || m.State == provider.StateFailed)
+		mustGo := r.Replacing[m.Name] || !r.hasZone(m.Zone) || rolls
+		m.Replacing = r.Owner != "" && mustGo
 		members[i] = m
 	}
 	return members
@@ -101,7 +104,7 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 	p := &groupPlan{record: r, template: template, add: map[string]int{}}
 	before := s.current()
 	noted := true
-	err := error(nil)
+	var err error
 	switch {
 	case goal.Spec != nil && goal.Spec.Size != nil:
 		err = s.resize(p, provider.Resize{Size: *goal.Spec.Size})
@@ -115,10 +118,11 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 	if err != nil {
 		return nil, err
 	}
-	p.accepted = s.holder != nil && noted && p.record.same(before) && maps.Equal(p.record.Sizes, before.Sizes)
+	unchanged := p.record.same(before) && maps.Equal(p.record.Sizes, before.Sizes)
+	p.accepted = s.holder != nil && noted && unchanged
 
-	p.members = s.judge(p.record, template)
-	if s.settled() && goal.Remove == nil {
+	p.members = s.classifyMembers(p.record, template)
+	if s.listsMatchTargets() && goal.Remove == nil {
 		moves := roster.Next(p.group(), p.record.Rollout, goal.Ready)
 		for _, zone := range moves.Add {
 			p.add[zone]++
@@ -127,7 +131,7 @@ func (s *groupState) plan(r groupRecord, template gcp.Resource, goal provider.No
 			// The new members were counted against the room that all of these would make.
 			clear(p.add)
 		}
-		p.members = s.judge(p.record, template)
+		p.members = s.classifyMembers(p.record, template)
 	}
 	s.chooseHome(&p.record)
 	p.record.Pinned = s.mustPin(p)
@@ -144,7 +148,7 @@ func (p *groupPlan) group() roster.Group {
 }
 
 func (s *groupState) resize(p *groupPlan, to provider.Resize) error {
-	sizes, victims, err := roster.Resize(roster.Group{Sizes: p.record.Sizes, Members: s.judge(p.record, p.template)}, to)
+	sizes, victims, err := roster.Resize(roster.Group{Sizes: p.record.Sizes, Members: s.classifyMembers(p.record, p.template)}, to)
 	if err != nil {
 		return err
 	}
@@ -158,7 +162,7 @@ func (s *groupState) resize(p *groupPlan, to provider.Resize) error {
 func (s *groupState) noteRemovals(p *groupPlan, refs []string) (all bool, err error) {
 	named, staying, err := s.resolve(p, refs)
 	p.named = named
-	group := roster.Group{Sizes: p.record.Sizes, Members: s.judge(p.record, p.template)}
+	group := roster.Group{Sizes: p.record.Sizes, Members: s.classifyMembers(p.record, p.template)}
 	noted := p.record.note(&p.record.Leaving, namesOf(staying), leavingRoom)
 	var ids []string
 	for _, m := range staying[:noted] {
@@ -189,7 +193,7 @@ var memberSuffix = regexp.MustCompile(`^-[0-9a-f]{4}-[a-z0-9]{4}$`)
 // that are not yet leaving. Nothing remembers the members that have gone, so
 // any name of the form that the group gives out counts as one.
 func (s *groupState) resolve(p *groupPlan, refs []string) (named nameSet, staying []provider.Member, _ error) {
-	all := s.judge(p.record, p.template)
+	all := s.classifyMembers(p.record, p.template)
 	position := make(map[string]int, len(all))
 	for i, m := range all {
 		position[m.Name] = i
@@ -242,9 +246,9 @@ func (s *groupState) chooseHome(r *groupRecord) {
 	}
 }
 
-// desk is the manager that takes the next change of the record. A move is first
+// recordManager is the manager that takes the next change of the record. A move is first
 // written to the old home, so that all writers contend for one fingerprint.
-func (s *groupState) desk() *manager {
+func (s *groupState) recordManager() *manager {
 	if m := s.managers[s.record.Home]; m != nil {
 		return m
 	}
@@ -252,9 +256,9 @@ func (s *groupState) desk() *manager {
 }
 
 // mustPin reports whether the managers' targets will differ from the sizes
-// once the record is written, which may grow the desk's zone too.
+// once the record is written, which may grow the zone of the manager that takes it.
 func (s *groupState) mustPin(p *groupPlan) bool {
-	if (s.record.Pinned && !s.settled()) || slices.ContainsFunc(p.members, func(m provider.Member) bool {
+	if (s.record.Pinned && !s.listsMatchTargets()) || slices.ContainsFunc(p.members, func(m provider.Member) bool {
 		return m.State != provider.StateDeleting && (m.Leaving || m.Replacing)
 	}) {
 		return true
@@ -265,7 +269,7 @@ func (s *groupState) mustPin(p *groupPlan) bool {
 		if m != nil {
 			target = int(m.TargetSize)
 		}
-		if m == nil || m == s.desk() {
+		if m == nil || m == s.recordManager() {
 			target += p.add[zone]
 		}
 		if target != size {
@@ -281,4 +285,38 @@ func progress(members []provider.Member, size int) (done int, waiting string) {
 	p := roster.ProgressOf(members)
 	p.Starting = max(p.Starting+p.Failed, size-p.Done)
 	return min(p.Done, size), p.Awaited()
+}
+
+func (v *groupView) changes(spec provider.NodeGroupSpec, record groupRecord) []provider.FieldChange {
+	if v.observed == nil {
+		return nil
+	}
+	have := v.observed.Spec
+	spec.Zones = record.zones()
+	if spec.Size != nil {
+		have.Size = &v.observed.Status.TargetSize
+	}
+	return provider.Diff(have, spec)
+}
+
+// movesNetwork reports that the managers cannot take a template: a managed
+// group stays on the network and the subnet that it began with.
+func (v *groupView) movesNetwork(next *compute.InstanceProperties) bool {
+	if v.inUse == nil || v.inUse.Properties == nil || len(v.inUse.Properties.NetworkInterfaces) == 0 {
+		return false
+	}
+	from := v.inUse.Properties.NetworkInterfaces[0]
+	to := next.NetworkInterfaces[0]
+	if from.Subnetwork != "" {
+		return gcp.Linked(from.Subnetwork) != gcp.Linked(to.Subnetwork)
+	}
+	// A template of an auto-mode network need name no subnet.
+	return gcp.Linked(from.Network) != gcp.Linked(to.Network) || gcp.LastSegment(to.Subnetwork) != gcp.LastSegment(from.Network)
+}
+
+// mustPatch reports that a manager must grow, or is not set as the provider set it.
+func (v *groupView) mustPatch(m *manager, p *groupPlan) bool {
+	otherTemplate := m.template() != p.template || len(m.Versions) > 1
+	rollsItself := m.UpdatePolicy != nil && m.UpdatePolicy.Type == "PROACTIVE"
+	return p.add[m.zone()] > 0 || otherTemplate || rollsItself
 }
