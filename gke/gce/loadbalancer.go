@@ -140,13 +140,7 @@ func (d loadBalancers) List(ctx context.Context, req provider.ListRequest) ([]pr
 	if err != nil {
 		return nil, err
 	}
-	mains := slices.DeleteFunc(slices.Clone(services), func(s *compute.BackendService) bool {
-		m := markOf(s.Description)
-		if m.Owner != "" {
-			return m.LoadBalancer != s.Name || (m.Owner != req.Owner && (!req.IncludeUnowned || m.Format > format))
-		}
-		return !req.IncludeUnowned || (s.LoadBalancingScheme != schemeInternal && s.LoadBalancingScheme != schemeExternal)
-	})
+	mains := keep(services, func(s *compute.BackendService) bool { return isListed(s, req) })
 	var found []provider.LoadBalancer
 	if req.NodeGroup != "" || len(mains) == 0 {
 		for _, s := range mains {
@@ -181,6 +175,17 @@ func (d loadBalancers) List(ctx context.Context, req provider.ListRequest) ([]pr
 	return found, nil
 }
 
+// isListed reports whether s is the main service of a load balancer that the request asks for.
+func isListed(s *compute.BackendService, req provider.ListRequest) bool {
+	m := markOf(s.Description)
+	if m.Owner == "" {
+		passthrough := s.LoadBalancingScheme == schemeInternal || s.LoadBalancingScheme == schemeExternal
+		return req.IncludeUnowned && passthrough
+	}
+	visible := m.Owner == req.Owner || (req.IncludeUnowned && m.Format <= format)
+	return visible && m.LoadBalancer == s.Name
+}
+
 // newBalancerView picks one load balancer's parts out of all that were read.
 func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute.Operation) (*balancerView, error) {
 	v := &balancerView{Provider: p, name: name, stem: p.stem(provider.KindLoadBalancer, owner, name)}
@@ -201,23 +206,35 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 	if v.main != nil && v.record.Owner == "" {
 		v.services = append(v.services, v.main)
 	}
-	for _, rule := range all.rules {
+	if v.main != nil {
+		v.addAdoptedRules(all.rules)
+	}
+	v.underWay = keep(ops, v.isUnderWay)
+	return v, nil
+}
+
+// addAdoptedRules adds the unmarked forwarding rules that lead to the main service.
+// A load balancer with no owner has no record, so its network is taken from them.
+func (v *balancerView) addAdoptedRules(rules []*compute.ForwardingRule) {
+	for _, rule := range rules {
 		adoptable := v.record.Owner == "" || slices.Contains(v.record.Adopted, rule.Name)
-		if v.main != nil && adoptable && markOf(rule.Description).Owner == "" && gcp.Linked(rule.BackendService).Name == name {
+		if adoptable && markOf(rule.Description).Owner == "" && gcp.Linked(rule.BackendService).Name == v.name {
 			v.rules = append(v.rules, rule)
 		}
 	}
-	if v.main != nil && v.record.Owner == "" && len(v.rules) > 0 {
+	if v.record.Owner == "" && len(v.rules) > 0 {
 		rule := v.rules[0]
-		v.record.Network, v.record.Subnet, v.record.IPv6 = p.shorten(rule.Network), p.shorten(rule.Subnetwork), gcp.IP(rule.IPAddress).Is6()
+		v.record.Network = v.shorten(rule.Network)
+		v.record.Subnet = v.shorten(rule.Subnetwork)
+		v.record.IPv6 = gcp.IP(rule.IPAddress).Is6()
 	}
-	for _, op := range ops {
-		r := gcp.Linked(op.TargetLink)
-		if op.Status != "DONE" && ((r.Name == name && r.Collection == ofServices) || strings.HasPrefix(r.Name, v.stem)) {
-			v.underWay = append(v.underWay, op)
-		}
-	}
-	return v, nil
+}
+
+// isUnderWay reports whether op is an unfinished operation on one of the load balancer's parts.
+func (v *balancerView) isUnderWay(op *compute.Operation) bool {
+	r := gcp.Linked(op.TargetLink)
+	onMain := r.Name == v.name && r.Collection == ofServices
+	return op.Status != "DONE" && (onMain || strings.HasPrefix(r.Name, v.stem))
 }
 
 func (v *balancerView) service(name string) *compute.BackendService {

@@ -37,32 +37,58 @@ func (f frontend) inSubnet() bool { return f.scheme == schemeInternal || f.ipv6 
 // fits reports whether an address or a forwarding rule can stay.
 func (f frontend) fits(scheme, address, subnet string) bool {
 	ip := gcp.IP(address)
-	// An address that is still being reserved has no value yet.
-	return cmp.Or(scheme, schemeExternal) == f.scheme && (!f.inSubnet() || gcp.Linked(subnet) == f.subnet) &&
-		(!ip.IsValid() || (ip.Is6() == f.ipv6 && (!f.requested.IsValid() || ip == f.requested)))
+	inPlace := !f.inSubnet() || gcp.Linked(subnet) == f.subnet
+	if cmp.Or(scheme, schemeExternal) != f.scheme || !inPlace {
+		return false
+	}
+	if !ip.IsValid() {
+		// An address that is still being reserved has no value yet.
+		return true
+	}
+	return ip.Is6() == f.ipv6 && (!f.requested.IsValid() || ip == f.requested)
 }
 
-// resolveFrontend settles what a spec leaves open by what the load balancer has now.
-func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadBalancerSpec, backendNetwork func() (string, error)) (frontend, error) {
-	r := v.record
-	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6 || (spec.IPFamily == "" && spec.Address == "" && r.IPv6), requested: gcp.IP(spec.Address)}
+// keepsNetwork reports whether a spec's network and subnet, either of which may be empty, are the record's.
+func (r balancerRecord) keepsNetwork(network, subnet string) bool {
+	sameNetwork := network == "" || network == r.Network
+	sameSubnet := subnet == "" || subnet == r.Subnet || subnet == gcp.LastSegment(r.Subnet)
+	return r.Network != "" && sameNetwork && sameSubnet
+}
+
+// requestedFrontend returns the scheme, the IP family and the address that a spec asks for.
+// sameNetwork says that the spec leaves the load balancer in its network and subnet.
+func (v *balancerView) requestedFrontend(spec *provider.LoadBalancerSpec, sameNetwork bool) frontend {
+	f := frontend{scheme: schemeExternal, ipv6: spec.IPFamily == provider.IPv6, requested: gcp.IP(spec.Address)}
+	if spec.IPFamily == "" && spec.Address == "" {
+		f.ipv6 = v.record.IPv6
+	}
 	if spec.Internal {
 		f.scheme = schemeInternal
 	}
-	network := v.shorten(spec.Network)
-	subnet := v.shorten(spec.Subnet)
-	stays := r.Network != "" && (network == "" || network == r.Network) && (subnet == "" || subnet == r.Subnet || subnet == gcp.LastSegment(r.Subnet))
-	if stays {
-		network = r.Network
-		subnet = r.Subnet
-	}
-	if v.main != nil && v.main.LoadBalancingScheme == f.scheme && r.IPv6 == f.ipv6 && (stays || !f.inSubnet()) {
-		f.requested = cmp.Or(f.requested, gcp.IP(r.Address))
+
+	sameKind := v.main != nil && v.main.LoadBalancingScheme == f.scheme && v.record.IPv6 == f.ipv6
+	if sameKind && (sameNetwork || !f.inSubnet()) {
+		f.requested = cmp.Or(f.requested, gcp.IP(v.record.Address))
 		if len(v.addresses) == 0 {
 			// The rules of an adopted load balancer have an address that nothing else records.
 			f.requested = cmp.Or(f.requested, v.address())
 		}
 	}
+	return f
+}
+
+// resolveFrontend returns the frontend for a spec. What the spec leaves unset stays as it is now.
+func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadBalancerSpec, backendNetwork func() (string, error)) (frontend, error) {
+	r := v.record
+	network := v.shorten(spec.Network)
+	subnet := v.shorten(spec.Subnet)
+	stays := r.keepsNetwork(network, subnet)
+	if stays {
+		network = r.Network
+		subnet = r.Subnet
+	}
+
+	f := v.requestedFrontend(spec, stays)
 	if err := v.findReservation(ctx, &f); err != nil {
 		return f, err
 	}
@@ -105,7 +131,8 @@ func (v *balancerView) findReservation(ctx context.Context, f *frontend) error {
 	f.reservation = find(found, func(a *compute.Address) bool { return gcp.IP(a.Address) == f.requested })
 	f.borrowed = f.reservation != nil
 	// A free address of a subnet, or one that the rules hold, can be reserved.
-	if !f.borrowed && f.scheme == schemeExternal && (len(v.rules) == 0 || v.address() != f.requested) {
+	heldByRules := len(v.rules) > 0 && v.address() == f.requested
+	if !f.borrowed && f.scheme == schemeExternal && !heldByRules {
 		return provider.Invalid(string(provider.FieldAddress), "%s is not reserved in %s", f.requested, v.region)
 	}
 	return nil
@@ -131,7 +158,8 @@ func (v *balancerView) resolveNetwork(ctx context.Context, f *frontend, network,
 	if err != nil {
 		return err
 	}
-	f.network, f.subnet = gcp.Linked(found.Network), gcp.Linked(found.SelfLink)
+	f.network = gcp.Linked(found.Network)
+	f.subnet = gcp.Linked(found.SelfLink)
 	if f.ipv6 && found.Ipv6AccessType != f.scheme {
 		return provider.Invalid(string(provider.FieldIPFamily), "subnet %q has no %s IPv6 range", found.Name, f.scheme)
 	}

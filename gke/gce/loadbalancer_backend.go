@@ -168,7 +168,8 @@ func (r *backendReader) plan(ctx context.Context, network gcp.Resource, endpoint
 			return nil, provider.Invalid(string(provider.FieldBackendNodeGroups), "node group %q is not on network %q", name, network.Name)
 		}
 		// An instance group is reached through the first interface.
-		endpointGroups, tags = endpointGroups || nic > 0, append(tags, tagsOf(r.templates[name].Tags))
+		endpointGroups = endpointGroups || nic > 0
+		tags = append(tags, tagsOf(r.templates[name].Tags))
 	}
 
 	if len(r.targets.UnreadNodeGroups) > 0 {
@@ -210,7 +211,8 @@ func (r *backendReader) plan(ctx context.Context, network gcp.Resource, endpoint
 			}
 		}
 	}
-	p.groups, p.tags = sortedResources(slices.AppendSeq(p.groups, maps.Keys(p.endpoints))), r.targetTags(tags)
+	p.groups = sortedResources(slices.AppendSeq(p.groups, maps.Keys(p.endpoints)))
+	p.tags = r.targetTags(tags)
 	return p, nil
 }
 
@@ -258,7 +260,8 @@ func (r *backendReader) addEndpoint(p *backendPlan, t provider.Target, machine *
 		return nil
 	}
 	if p.endpoints[group] == nil {
-		p.endpoints[group], p.subnets[group] = map[string]spelling{}, subnet.URL()
+		p.endpoints[group] = map[string]spelling{}
+		p.subnets[group] = subnet.URL()
 	}
 	switch t.Ref {
 	case "":
@@ -305,5 +308,6 @@ func (v *balancerView) note(record *balancerRecord, backends *provider.Backends,
 	for _, wanted := range p.endpoints {
 		maps.Copy(names, wanted)
 	}
-	record.NodeGroups, record.Spellings = backends.NodeGroups, spell(names)
+	record.NodeGroups = backends.NodeGroups
+	record.Spellings = spell(names)
 }

@@ -18,7 +18,10 @@ func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord,
 	}
 	have := v.observed.Spec
 	want := *goal.Spec.DeepCopy()
-	want.Description, want.Network, want.Subnet, want.Extensions = r.Description, r.Network, r.Subnet, extend(extension)
+	want.Description = r.Description
+	want.Network = r.Network
+	want.Subnet = r.Subnet
+	want.Extensions = extend(extension)
 	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
 	want.Backends = cmp.Or(goal.Backends, have.Backends)
 	want.IPFamily = provider.IPv4

@@ -19,6 +19,18 @@ type serviceSettings struct {
 	affinity provider.SessionAffinity
 }
 
+// hasSettings reports whether a service already has what a patch sets, apart from its backends.
+func hasSettings(have, patch *compute.BackendService) bool {
+	if len(patch.HealthChecks) > 0 {
+		if len(have.HealthChecks) != 1 || gcp.Linked(have.HealthChecks[0]) != gcp.Linked(patch.HealthChecks[0]) {
+			return false
+		}
+	}
+	sameAffinity := patch.SessionAffinity == "" || patch.SessionAffinity == have.SessionAffinity
+	sameProtocol := patch.Protocol == "" || patch.Protocol == have.Protocol
+	return have.Description == patch.Description && sameAffinity && sameProtocol
+}
+
 // serviceWrite creates or corrects one backend service. l is nil for a change of backends alone.
 func (v *balancerView) serviceWrite(name string, s serviceSettings, l *serviceGroup) []provider.Write {
 	r := v.regional(ofServices, name)
@@ -53,9 +65,7 @@ func (v *balancerView) serviceWrite(name string, s serviceSettings, l *serviceGr
 		}
 		return []provider.Write{gcp.Write(v.api, "create "+describe(r), v.api.RegionBackendServices.Insert(v.project, v.region, body))}
 	}
-	if have.Description == body.Description && slices.Equal(groupsOf(have), s.groups) &&
-		cmp.Or(body.SessionAffinity, have.SessionAffinity) == have.SessionAffinity && cmp.Or(body.Protocol, have.Protocol) == have.Protocol &&
-		(l == nil || (len(have.HealthChecks) == 1 && gcp.Linked(have.HealthChecks[0]) == gcp.Linked(body.HealthChecks[0]))) {
+	if slices.Equal(groupsOf(have), s.groups) && hasSettings(have, body) {
 		return nil
 	}
 	body.Fingerprint = have.Fingerprint

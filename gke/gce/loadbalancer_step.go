@@ -15,7 +15,8 @@ import (
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (step provider.Step, err error) {
 	switch {
 	case goal.Delete:
-		step.Writes, step.Err = v.offer(v.removal(v.parts)), v.unreachable.err()
+		step.Writes = v.offer(v.removal(v.parts))
+		step.Err = v.unreachable.err()
 	case goal.Spec != nil:
 		step, err = v.toSpec(ctx, goal)
 	default:
@@ -135,7 +136,8 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 		if v.main != nil && v.record.Owner == "" {
 			return step, provider.Errorf(provider.ErrNotOwned, "it has no owner, and can be adopted only with the address that it has")
 		}
-		step.Replaces, step.Writes = v.main != nil, v.offer(gone)
+		step.Replaces = v.main != nil
+		step.Writes = v.offer(gone)
 		return step, nil
 	}
 	settings := serviceSettings{record: record, front: front, affinity: spec.SessionAffinity}
@@ -151,7 +153,8 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 	if !slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return l.service == v.name }) {
 		idle := &serviceGroup{service: v.name, check: serviceGroups[0].check, implied: serviceGroups[0].implied}
 		if c := v.checkOf(v.name); c != nil {
-			idle.check, idle.implied = *fromCheck(c), isDefault(c.Description)
+			idle.check = *fromCheck(c)
+			idle.implied = isDefault(c.Description)
 		}
 		serviceGroups = append(serviceGroups, idle)
 	}
