@@ -1,16 +1,6 @@
-// Package mock is a small cloud in memory, for the tests of programs that use Muster.
-//
-// It is no list of canned answers. Machines and load balancers pass through
-// their states over time, deletion is asynchronous, and quota, capacity and
-// references are enforced. It starts no goroutine and reads the clock only when
-// it is asked something, so it works in real time and under [testing/synctest].
-//
-// Like Nova, it lets several instances have one name. Like Octavia, it locks a
-// load balancer during a change, and leaves its address behind when it is deleted.
 package mock
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -22,11 +12,6 @@ import (
 	"github.com/muster/muster/retry"
 )
 
-const (
-	name   = "mock"
-	region = "mock-1"
-)
-
 // Cloud is a [provider.Provider] and the cloud behind it. It is safe for
 // concurrent use. Several clients on one Cloud stand for several processes.
 type Cloud struct {
@@ -35,7 +20,7 @@ type Cloud struct {
 	catalog      retry.Shared[struct{}, *Config]
 
 	mu sync.Mutex
-	// These are oldest first.
+	// The four lists hold the cloud's resources, oldest first.
 	machines  []*machine
 	balancers []*balancer
 	addresses []*address
@@ -61,76 +46,11 @@ type Cloud struct {
 
 // change is something that the cloud is doing.
 type change struct {
-	// names are those under which it can be held.
+	// names are those by which [Cloud.Hold] can keep it from finishing.
 	names []string
 	due   time.Time
 	// finish is nil once another change has taken its place.
 	finish func()
-}
-
-// New returns an empty cloud.
-func New(config Config) *Cloud {
-	return &Cloud{
-		config: config.withDefaults(), capabilities: config.capabilities(),
-		byID: map[string]*machine{}, byToken: map[string]*machine{},
-		quota: map[provider.Kind]int{}, capacity: map[string]int{}, holds: map[string]int{},
-	}
-}
-
-// Capabilities implements [provider.Provider].
-func (c *Cloud) Capabilities() provider.Capabilities { return c.capabilities }
-
-// Instances implements [provider.Provider].
-func (c *Cloud) Instances() provider.InstanceDriver { return instanceDriver{c} }
-
-// NodeGroups implements [provider.Provider].
-func (c *Cloud) NodeGroups() provider.NodeGroupDriver {
-	if c.capabilities.NodeGroups == nil {
-		return nil
-	}
-	return groups.New(groups.Config{Instances: instanceDriver{c}, Store: store{c}})
-}
-
-// LoadBalancers implements [provider.Provider].
-func (c *Cloud) LoadBalancers() provider.LoadBalancerDriver {
-	if c.capabilities.LoadBalancers == nil {
-		return nil
-	}
-	return balancerDriver{c}
-}
-
-// Zones implements [provider.Provider].
-func (c *Cloud) Zones(ctx context.Context, _ provider.ZonesRequest) ([]provider.Zone, error) {
-	catalog, err := c.readCatalog(ctx)
-	if err != nil {
-		return nil, err
-	}
-	zones := make([]provider.Zone, len(catalog.Zones))
-	for i, zone := range catalog.Zones {
-		zones[i] = provider.Zone{Name: zone, Region: region}
-	}
-	return zones, nil
-}
-
-// MachineType implements [provider.Provider].
-func (c *Cloud) MachineType(ctx context.Context, r provider.MachineTypeRequest) (*provider.MachineType, error) {
-	catalog, err := c.readCatalog(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, t := range catalog.MachineTypes {
-		if t.Name == r.Name {
-			t.Accelerators = slices.Clone(t.Accelerators)
-			return &t, nil
-		}
-	}
-	return nil, provider.Errorf(provider.ErrNotFound, "there is no machine type %q", r.Name)
-}
-
-func (c *Cloud) readCatalog(ctx context.Context) (*Config, error) {
-	return c.catalog.Get(ctx, struct{}{}, func(ctx context.Context) (*Config, error) {
-		return send(ctx, c, ReadCatalog, "", func() (*Config, error) { return &c.config, nil })
-	})
 }
 
 // lock takes the cloud's mutex, and ends the changes whose time has come.
@@ -163,7 +83,7 @@ func (c *Cloud) lock() {
 
 func (c *Cloud) unlock() { c.mu.Unlock() }
 
-// begin starts a change in the place of *current, which is given up.
+// begin starts a change to a resource and stores it in *current, cancelling the one that was there.
 func (c *Cloud) begin(current **change, takes time.Duration, finish func(), names ...string) {
 	cancel(current)
 	*current = &change{names: names, due: time.Now().Add(takes), finish: finish}
@@ -173,9 +93,11 @@ func (c *Cloud) begin(current **change, takes time.Duration, finish func(), name
 	c.changes = append(c.changes, *current)
 }
 
+// cancel gives up the change in *current, if there is one.
 func cancel(current **change) {
 	if *current != nil {
-		(*current).finish, *current = nil, nil
+		(*current).finish = nil
+		*current = nil
 	}
 }
 
@@ -209,27 +131,6 @@ func (c *Cloud) checkQuota(kind provider.Kind, used int) error {
 			plural = "addresses"
 		}
 		return provider.Errorf(provider.ErrQuotaExceeded, "the limit is %d %s", limit, plural)
-	}
-	return nil
-}
-
-// noExtension refuses whatever a spec has for this provider, as it has no settings of its own.
-type noExtension struct{}
-
-func (*noExtension) ProviderName() string { return name }
-
-// checkNetwork refuses a network or a subnet that does not exist. prefix begins their fields' paths.
-func (c *Config) checkNetwork(prefix, network, subnet string) error {
-	if _, ok := c.Networks[network]; !ok && network != "" {
-		return provider.Invalid(prefix+"network", "there is no network %q", network)
-	}
-	for name, subnets := range c.Networks {
-		if (network == "" || network == name) && slices.Contains(subnets, subnet) {
-			return nil
-		}
-	}
-	if subnet != "" {
-		return provider.Invalid(prefix+"subnet", "the network has no subnet %q", subnet)
 	}
 	return nil
 }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/muster/muster/provider"
-	"github.com/muster/muster/provider/groups"
 )
 
 // Unschedulable is a default machine type for which no zone ever has room.
@@ -81,35 +79,11 @@ func orDefault[T any](list []T, defaults ...T) []T {
 	return slices.Clone(list)
 }
 
-func (c Config) capabilities() provider.Capabilities {
-	// As strict as the strictest real cloud, so that a name that passes here passes anywhere.
-	names := provider.TextRule{MaxLength: 63, Pattern: regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)}
-	instances := &provider.Support{Names: names, Fields: []provider.Field{
-		provider.FieldZone, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet, provider.FieldLabels,
-		provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP, provider.FieldSpot,
-		provider.FieldAccelerators, provider.FieldReservation, provider.FieldPlacement, provider.FieldAdditionalNetworks,
-	}}
-	can := provider.Capabilities{
-		Name:       name,
-		Instances:  instances,
-		NodeGroups: groups.Support(instances),
-		LoadBalancers: &provider.Support{Names: names, Fields: []provider.Field{
-			provider.FieldDescription, provider.FieldLoadBalancerNetwork, provider.FieldLoadBalancerSubnet, provider.FieldInternal,
-			provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity, provider.FieldSourceRanges,
-			provider.FieldHealthCheck, provider.FieldBackendNodeGroups, provider.FieldBackendInstances,
-		}},
-		LabelKeys:           provider.TextRule{MaxLength: 255},
-		LabelValues:         provider.TextRule{MaxLength: 255},
-		MaxLabels:           64,
-		MaxUserData:         64 << 10,
-		MaxGroupSize:        groups.MaxSize,
-		PortMapping:         true,
-		KeepsUnreadBackends: true,
-		MixedProtocols:      true,
-		HealthChecks:        []provider.Protocol{provider.TCP, provider.UDP, provider.HTTP, provider.HTTPS},
+// New returns an empty cloud.
+func New(config Config) *Cloud {
+	return &Cloud{
+		config: config.withDefaults(), capabilities: config.capabilities(),
+		byID: map[string]*machine{}, byToken: map[string]*machine{},
+		quota: map[provider.Kind]int{}, capacity: map[string]int{}, holds: map[string]int{},
 	}
-	if c.Capabilities != nil {
-		c.Capabilities(&can)
-	}
-	return can
 }

@@ -194,7 +194,7 @@ func (c *Cloud) withMachine(nameOrID string, f func(*machine)) error {
 	if i < 0 {
 		return provider.Errorf(provider.ErrNotFound, "there is no instance %q", nameOrID)
 	}
-	c.changed(c.machines[i])
+	c.noteChange(c.machines[i])
 	f(c.machines[i])
 	return nil
 }

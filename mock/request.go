@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
 )
@@ -40,7 +41,11 @@ const (
 )
 
 func (o Op) isWrite() bool {
-	return o != ReadCatalog && o != GetInstance && o != GetOperation && !strings.HasPrefix(string(o), "List")
+	switch o {
+	case ReadCatalog, GetInstance, GetOperation:
+		return false
+	}
+	return !strings.HasPrefix(string(o), "List")
 }
 
 // Request is one request that reached the cloud, whether or not it succeeded.
@@ -108,7 +113,8 @@ func (c *Cloud) removeFault(f *Fault) {
 // faultFor returns the fault that a request meets, if any. group is that of the member it is about.
 func (c *Cloud) faultFor(r Request, group string) *Fault {
 	for _, f := range c.faults {
-		if (f.Op != "" && f.Op != r.Op) || (f.Name != "" && f.Name != r.Name && f.Name != group) {
+		named := matches(f.Name, r.Name) || f.Name == group
+		if !named || !matches(f.Op, r.Op) {
 			continue
 		}
 		if f.Skip > 0 {
@@ -129,6 +135,7 @@ func send[T any](ctx context.Context, c *Cloud, op Op, name string, serve func()
 	return sendFor(ctx, c, Request{op, name}, "", serve)
 }
 
+// sendFor is send for a request about a member of group, so that the group's faults apply to it.
 func sendFor[T any](ctx context.Context, c *Cloud, r Request, group string, serve func() (T, error)) (T, error) {
 	// Atomic, since an intercepted request can be served after its sender has gone.
 	var reply atomic.Pointer[T]
@@ -168,10 +175,11 @@ func sendFor[T any](ctx context.Context, c *Cloud, r Request, group string, serv
 
 // write returns a driver's write that is one request.
 func (c *Cloud) write(summary string, r Request, group string, serve func() error) provider.Write {
-	return provider.Write{Summary: summary, Do: func(ctx context.Context) (provider.Operation, error) {
+	return driverkit.Write(summary, func(ctx context.Context) error {
 		_, err := sendFor(ctx, c, r, group, func() (struct{}, error) { return struct{}{}, serve() })
-		return nil, err
-	}}
+		return err
+	})
 }
 
-func stages(writes ...provider.Write) [][]provider.Write { return [][]provider.Write{writes} }
+// matches reports whether a value passes a filter. The empty filter passes every value.
+func matches[T ~string](filter, value T) bool { return filter == "" || filter == value }

@@ -2,15 +2,11 @@ package mock
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/muster/muster/provider"
 )
-
-const idPrefix = name + ":///"
 
 // machine is an instance as the cloud holds it.
 type machine struct {
@@ -18,41 +14,18 @@ type machine struct {
 	provider.Marks
 	membership provider.Membership
 	spec       provider.InstanceSpec
-	// added are the labels from Label.
-	added     map[string]string
-	state     provider.State
-	addresses []provider.Address
-	failure   *provider.Error
-	ran       bool
+	// extraLabels are not from the spec: Label added them, or they were there before adoption.
+	extraLabels map[string]string
+	state       provider.State
+	addresses   []provider.Address
+	failure     *provider.Error
+	// ran is true once the machine has been running.
+	ran bool
 	// seeded is true for a machine from AddInstance.
 	seeded bool
 
 	createdAt, failedAt time.Time
 	change              *change
-}
-
-func (c *Cloud) observe(m *machine) provider.Instance {
-	in := provider.Instance{Marks: m.Marks, Spec: *m.spec.DeepCopy(), Status: provider.InstanceStatus{
-		ID: m.id, ProviderID: idPrefix + m.id, State: m.state, Zone: m.spec.Zone, Region: region,
-		Addresses: slices.Clone(m.addresses), MachineType: m.spec.Template.MachineType, Labels: maps.Clone(m.spec.Template.Labels),
-		Membership: m.membership, CreatedAt: m.createdAt,
-	}}
-	in.Status.HasUserData = m.spec.Template.UserData != ""
-	in.Spec.Template.UserData = ""
-	if !c.capabilities.Instances.Has(provider.FieldZone) {
-		in.Spec.Zone = ""
-	}
-	if in.Status.Labels == nil {
-		in.Status.Labels = maps.Clone(m.added)
-	} else {
-		maps.Copy(in.Status.Labels, m.added)
-	}
-	if m.state == provider.StateFailed {
-		in.Status.Error = new(*m.failure)
-		in.Status.NeverRan = !m.ran
-		in.Status.FailedAt = m.failedAt
-	}
-	return in
 }
 
 // shows reports that reads have caught up with the machine's creation.
@@ -63,8 +36,8 @@ func (c *Cloud) shows(m *machine) bool {
 // journalLength is the least number of changes that the journal holds.
 const journalLength = 10000
 
-// changed notes that reads of the machine now give another answer.
-func (c *Cloud) changed(m *machine) {
+// noteChange notes that reads of the machine now give another answer.
+func (c *Cloud) noteChange(m *machine) {
 	if len(c.journal) == 2*journalLength {
 		c.journal = slices.Clone(c.journal[journalLength:])
 		c.journalStart += journalLength
@@ -74,7 +47,7 @@ func (c *Cloud) changed(m *machine) {
 
 func (c *Cloud) dropMachine(m *machine) {
 	delete(c.byID, m.id)
-	c.changed(m)
+	c.noteChange(m)
 }
 
 // launch serves a request to create a machine.
@@ -91,25 +64,6 @@ func (c *Cloud) launch(goal provider.InstanceGoal) (*machine, error) {
 		c.byToken[goal.Token] = m
 	}
 	return m, err
-}
-
-// checkSpec refuses references to what the cloud does not have.
-func (c *Config) checkSpec(spec *provider.InstanceSpec) error {
-	t := &spec.Template
-	switch {
-	case spec.Zone != "" && !slices.Contains(c.Zones, spec.Zone):
-		return provider.Invalid(string(provider.FieldZone), "there is no zone %q", spec.Zone)
-	case !slices.ContainsFunc(c.MachineTypes, func(m provider.MachineType) bool { return m.Name == t.MachineType }):
-		return provider.Invalid("template.machineType", "there is no machine type %q", t.MachineType)
-	case t.Image != "" && !slices.Contains(c.Images, t.Image):
-		return provider.Invalid(string(provider.FieldImage), "there is no image %q", t.Image)
-	}
-	for i, n := range t.AdditionalNetworks {
-		if err := c.checkNetwork(fmt.Sprintf("%s[%d].", provider.FieldAdditionalNetworks, i), n.Network, n.Subnet); err != nil {
-			return err
-		}
-	}
-	return cmp.Or(c.checkNetwork("template.", t.Network, t.Subnet), spec.Extensions.Decode(&noExtension{}))
 }
 
 func (c *Cloud) createMachine(marks provider.Marks, membership provider.Membership, spec *provider.InstanceSpec) (*machine, error) {
@@ -136,7 +90,7 @@ func (c *Cloud) createMachine(marks provider.Marks, membership provider.Membersh
 	case c.config.RefuseInReply:
 		return nil, m.failure
 	case c.config.CreateByOperation:
-		c.changed(m)
+		c.noteChange(m)
 		c.begin(&m.change, c.config.ChangeTime, func() { c.dropMachine(m) }, m.spec.Name, m.membership.NodeGroup)
 	default:
 		c.changeMachine(m, c.config.ChangeTime, provider.StatePending, provider.StateFailed)
@@ -161,13 +115,13 @@ func (c *Cloud) hasRoom(zone string) bool {
 
 func (c *Cloud) changeMachine(m *machine, takes time.Duration, meanwhile, then provider.State) {
 	m.state = meanwhile
-	c.changed(m)
+	c.noteChange(m)
 	c.begin(&m.change, takes, func() { c.setState(m, then) }, m.spec.Name, m.membership.NodeGroup)
 }
 
 func (c *Cloud) setState(m *machine, state provider.State) {
 	m.state = state
-	c.changed(m)
+	c.noteChange(m)
 	switch state {
 	case provider.StateRunning:
 		m.ran = true

@@ -9,18 +9,18 @@ import (
 	"github.com/muster/muster/provider/groups"
 )
 
-// store keeps the records of node groups. Its writes are atomic.
-type store struct{ cloud *Cloud }
+// recordStore keeps the records of node groups. Its writes are atomic.
+type recordStore struct{ cloud *Cloud }
 
-func (s store) List(ctx context.Context, q groups.Query) ([]groups.Record, error) {
+func (s recordStore) List(ctx context.Context, q groups.Query) ([]groups.Record, error) {
 	return send(ctx, s.cloud, ListRecords, q.Name, func() ([]groups.Record, error) {
 		return slices.DeleteFunc(slices.Clone(s.cloud.records), func(r groups.Record) bool {
-			return (q.Owner != "" && r.Owner != q.Owner) || (q.Name != "" && r.Name != q.Name)
+			return !matches(q.Owner, r.Owner) || !matches(q.Name, r.Name)
 		}), nil
 	})
 }
 
-func (s store) Put(ctx context.Context, r groups.Record) (groups.Record, error) {
+func (s recordStore) Put(ctx context.Context, r groups.Record) (groups.Record, error) {
 	c := s.cloud
 	return send(ctx, c, PutRecord, r.Name, func() (groups.Record, error) {
 		i := slices.IndexFunc(c.records, func(other groups.Record) bool { return other.Owner == r.Owner && other.Name == r.Name })
@@ -43,7 +43,7 @@ func (s store) Put(ctx context.Context, r groups.Record) (groups.Record, error) 
 	})
 }
 
-func (s store) Delete(ctx context.Context, r groups.Record) error {
+func (s recordStore) Delete(ctx context.Context, r groups.Record) error {
 	_, err := send(ctx, s.cloud, DeleteRecord, r.Name, func() (struct{}, error) {
 		s.cloud.records = slices.DeleteFunc(s.cloud.records, func(other groups.Record) bool { return other.ID == r.ID })
 		return struct{}{}, nil

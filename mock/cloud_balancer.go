@@ -2,7 +2,6 @@ package mock
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -42,30 +41,8 @@ type address struct {
 	ip        netip.Addr
 	internal  bool
 	createdAt time.Time
-	// user is the ID of the load balancer that has it, as of a list.
+	// user is the ID of the load balancer that has it. It is set only in the copies that a list returns.
 	user string
-}
-
-// observed leaves out the listeners' status if the reader has no use for it.
-func (b *balancer) observed(brief bool) *provider.LoadBalancer {
-	lb := &provider.LoadBalancer{
-		Marks: b.Marks, Spec: *b.spec.DeepCopy(),
-		Status: provider.LoadBalancerStatus{ID: b.id, State: b.state, Address: b.address.ip},
-	}
-	if brief {
-		return lb
-	}
-	for _, l := range b.spec.Listeners {
-		id := fmt.Sprintf("%s-%s-%d", b.id, l.Protocol, l.Port)
-		status := provider.ListenerStatus{Protocol: l.Protocol, Port: l.Port, ID: id, PoolID: id + "-pool"}
-		for _, m := range b.backends {
-			status.Backends = append(status.Backends, provider.BackendStatus{
-				ID: id + "-" + m.ip.String(), Name: m.name, Address: m.ip, Port: l.BackendPort,
-			})
-		}
-		lb.Status.Listeners = append(lb.Status.Listeners, status)
-	}
-	return lb
 }
 
 func (c *Cloud) createAddress(marks provider.Marks, name string, internal bool, family provider.IPFamily) *address {
@@ -112,8 +89,9 @@ func (c *Cloud) provision(b *balancer) {
 	c.begin(&b.change, c.config.ChangeTime, func() { b.state = provider.StateRunning }, b.spec.Name)
 }
 
-// unlocked returns the load balancer that was read as seen, if it can be changed.
-func (c *Cloud) unlocked(seen *balancer) (*balancer, error) {
+// changeableBalancer returns the stored load balancer of which seen is a copy. It
+// fails if that has gone, is locked by a change, or has changed since it was copied.
+func (c *Cloud) changeableBalancer(seen *balancer) (*balancer, error) {
 	i := slices.IndexFunc(c.balancers, func(b *balancer) bool { return b.id == seen.id })
 	switch {
 	case i < 0:
@@ -127,7 +105,7 @@ func (c *Cloud) unlocked(seen *balancer) (*balancer, error) {
 }
 
 func (c *Cloud) updateBalancer(want balancer) error {
-	b, err := c.unlocked(&want)
+	b, err := c.changeableBalancer(&want)
 	if err == nil {
 		b.Marks = want.Marks
 		b.spec = want.spec
@@ -138,7 +116,7 @@ func (c *Cloud) updateBalancer(want balancer) error {
 }
 
 func (c *Cloud) deleteBalancer(seen *balancer) error {
-	b, err := c.unlocked(seen)
+	b, err := c.changeableBalancer(seen)
 	if err == nil {
 		b.state = provider.StateDeleting
 		c.begin(&b.change, c.config.ChangeTime, func() { c.dropBalancer(b) }, b.spec.Name)
