@@ -47,7 +47,7 @@ func (b Backoff) Delay(failures int, err error) time.Duration {
 		d = min(2*d, b.Cap)
 	}
 	if hint := Hint(err); hint > d*2/3 {
-		// Everyone who was throttled got the same hint.
+		// Everyone who was throttled got the same hint, so spread their attempts out.
 		return wait.Jitter(hint, 0.1)
 	}
 	return wait.Jitter(d*2/3, 0.5)
@@ -128,6 +128,7 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
+// interrupted returns the context's error, with what was pending and the last failure, if any.
 func interrupted(ctx context.Context, pending string, last error) error {
 	err := ctx.Err()
 	if pending != "" {

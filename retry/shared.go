@@ -42,6 +42,7 @@ type Shared[K comparable, V any] struct {
 	flights map[K]*flight[V]
 }
 
+// flight is one read, under way or finished. Flights are numbered in the order in which they began.
 type flight[V any] struct {
 	number uint64
 	began  time.Time
@@ -67,7 +68,7 @@ func (s *Shared[K, V]) Get(ctx context.Context, key K, read func(context.Context
 		return f.(*flight[V]).value, nil
 	}
 	s.mu.Lock()
-	// A read that is fresh for the round's first caller is so for all of them.
+	// Every caller in a round may use a read that began after the first of them asked.
 	first, _ := r.asked.LoadOrStore(id, s.started)
 	s.mu.Unlock()
 	asked := first.(uint64)
@@ -75,7 +76,7 @@ func (s *Shared[K, V]) Get(ctx context.Context, key K, read func(context.Context
 	for {
 		f, mine := s.join(key, asked, r.after)
 		if mine {
-			s.fly(ctx, key, f, read)
+			s.run(ctx, key, f, read)
 		} else {
 			select {
 			case <-f.done:
@@ -93,11 +94,13 @@ func (s *Shared[K, V]) Get(ctx context.Context, key K, read func(context.Context
 	}
 }
 
+// freshFor reports whether a caller may use this read: it began after the caller asked,
+// when the count of flights was asked, or after the time that the caller's round allows.
 func (f *flight[V]) freshFor(asked uint64, after time.Time) bool {
 	return f.number > asked || f.began.After(after)
 }
 
-// join returns the flight to wait for, or a new one for the caller to fly.
+// join returns the flight to wait for, or a new one for the caller to run.
 // Callers for whom the running flight is too old wait it out and share the next.
 func (s *Shared[K, V]) join(key K, asked uint64, after time.Time) (f *flight[V], mine bool) {
 	s.mu.Lock()
@@ -117,7 +120,9 @@ func (s *Shared[K, V]) join(key K, asked uint64, after time.Time) (f *flight[V],
 	return f, true
 }
 
-func (s *Shared[K, V]) fly(ctx context.Context, key K, f *flight[V], read func(context.Context) (V, error)) {
+// run makes a flight's read and wakes its waiters. If read panics, or fails
+// because ctx has ended, the flight stays abandoned and a waiter reads instead.
+func (s *Shared[K, V]) run(ctx context.Context, key K, f *flight[V], read func(context.Context) (V, error)) {
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()

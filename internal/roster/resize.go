@@ -64,7 +64,8 @@ func Resize(g Group, r provider.Resize) (Sizes, []string, error) {
 	zones := slices.Sorted(maps.Keys(sizes))
 	excess := sizes.Total() - r.Size
 	if r.Zone != "" {
-		zones, excess = []string{r.Zone}, sizes[r.Zone]-r.Size
+		zones = []string{r.Zone}
+		excess = sizes[r.Zone] - r.Size
 	}
 	switch {
 	case excess <= 0 && r.Zone != "":
@@ -75,60 +76,93 @@ func Resize(g Group, r provider.Resize) (Sizes, []string, error) {
 		return sizes, nil, nil
 	}
 
-	var (
-		total        = sizes.Total() - excess
-		queues, kept = map[string][]provider.Member{}, Sizes{}
-		rolling      = func(m provider.Member) bool { return g.Rolls && m.Replacing && m.State == provider.StateRunning }
-		old          int
-	)
+	s := newShrink(g, sizes, sizes.Total()-excess, r.KeepRunning)
+	for range excess {
+		zones = slices.DeleteFunc(zones, func(zone string) bool { return sizes[zone] <= s.kept[zone] })
+		// The total also counts the members of zones that are being given up.
+		if len(zones) == 0 || s.kept.Total() > s.total {
+			return nil, nil, provider.Errorf(provider.ErrConflict, "size %d would delete a running member", r.Size)
+		}
+		s.giveUpPlace(s.cheapest(zones))
+	}
+	return sizes, s.victims, nil
+}
+
+// shrink takes places from a group's zones, one at a time.
+type shrink struct {
+	// sizes goes down as places are given up, until it adds up to total.
+	sizes Sizes
+	total int
+	// candidates are each zone's members that may go, in the order in which they do.
+	candidates map[string][]provider.Member
+	// kept counts each zone's members that must stay.
+	kept Sizes
+	// rolls is [Group.Rolls], and old counts the remaining members for which awaitsSuccessor is true.
+	rolls bool
+	old   int
+	// victims are the IDs of the members to remove.
+	victims []string
+}
+
+func newShrink(g Group, sizes Sizes, total int, keepRunning bool) *shrink {
+	s := &shrink{sizes: sizes, total: total, candidates: map[string][]provider.Member{}, kept: Sizes{}, rolls: g.Rolls}
 	for _, m := range slices.Backward(g.Members) {
 		switch {
 		case m.Leaving:
 			continue
-		case r.KeepRunning && !expendable(m) && m.State != provider.StateFailed:
-			kept[m.Zone]++
+		case keepRunning && !expendable(m) && m.State != provider.StateFailed:
+			s.kept[m.Zone]++
 		default:
-			queues[m.Zone] = append(queues[m.Zone], m)
+			s.candidates[m.Zone] = append(s.candidates[m.Zone], m)
 		}
-		if rolling(m) {
-			old++
+		if s.awaitsSuccessor(m) {
+			s.old++
 		}
 	}
-	for _, queue := range queues {
-		slices.SortStableFunc(queue, byWorth)
+	for _, members := range s.candidates {
+		slices.SortStableFunc(members, byWorth)
 	}
-	// A place that has no member yet is the cheapest to give up.
-	const vacant = -1
-	cost := func(zone string) int {
-		if len(queues[zone])+kept[zone] < sizes[zone] {
-			return vacant
-		}
-		return worth(queues[zone][0])
-	}
+	return s
+}
 
-	var victims []string
-	for range excess {
-		zones = slices.DeleteFunc(zones, func(zone string) bool { return sizes[zone] <= kept[zone] })
-		// The total also counts the members of zones that are being given up.
-		if len(zones) == 0 || kept.Total() > total {
-			return nil, nil, provider.Errorf(provider.ErrConflict, "size %d would delete a running member", r.Size)
+// awaitsSuccessor reports that a member is running, and that a rolling update will replace it.
+func (s *shrink) awaitsSuccessor(m provider.Member) bool {
+	return s.rolls && m.Replacing && m.State == provider.StateRunning
+}
+
+// hasVacancy reports that a zone has a place with no member yet.
+func (s *shrink) hasVacancy(zone string) bool {
+	return len(s.candidates[zone])+s.kept[zone] < s.sizes[zone]
+}
+
+// cheapest returns the zone that loses least by giving up a place, and among equals the largest.
+func (s *shrink) cheapest(zones []string) string {
+	cost := func(zone string) int {
+		if s.hasVacancy(zone) {
+			return -1 // Less than any member is worth.
 		}
-		zone := slices.MinFunc(zones, func(a, b string) int {
-			return cmp.Or(cmp.Compare(cost(a), cost(b)), cmp.Compare(sizes[b], sizes[a]), cmp.Compare(b, a))
-		})
-		if cost(zone) != vacant {
-			m := queues[zone][0]
-			queues[zone] = queues[zone][1:]
-			if rolling(m) {
-				old--
-			}
-			if !rolling(m) || old >= total {
-				victims = append(victims, m.ID)
-			}
-		}
-		sizes[zone]--
+		return worth(s.candidates[zone][0])
 	}
-	return sizes, victims, nil
+	return slices.MinFunc(zones, func(a, b string) int {
+		return cmp.Or(cmp.Compare(cost(a), cost(b)), cmp.Compare(s.sizes[b], s.sizes[a]), cmp.Compare(b, a))
+	})
+}
+
+// giveUpPlace makes a zone one smaller. Unless it has a vacancy, that costs its first candidate.
+func (s *shrink) giveUpPlace(zone string) {
+	if !s.hasVacancy(zone) {
+		m := s.candidates[zone][0]
+		s.candidates[zone] = s.candidates[zone][1:]
+		stillNeeded := false
+		if s.awaitsSuccessor(m) {
+			s.old--
+			stillNeeded = s.old < s.total
+		}
+		if !stillNeeded {
+			s.victims = append(s.victims, m.ID)
+		}
+	}
+	s.sizes[zone]--
 }
 
 // expendable reports that a member has never run, so that it serves and holds nothing.

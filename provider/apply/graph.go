@@ -22,8 +22,8 @@ type node struct {
 	before, after []*node
 	// inPlace says that the first plan found nothing to do.
 	inPlace bool
-	// held says that one of before did not finish. It holds back those after it,
-	// even if this node has nothing to do.
+	// held is true if a node that this one waits for did not finish. The nodes
+	// that wait for this one are then held too, even if it has nothing to do.
 	held bool
 	// abandon cancels the step's Begin.
 	abandon context.CancelCauseFunc
@@ -52,6 +52,12 @@ func (n *node) renews() bool {
 	return n.step.Action == provider.ActionCreate || n.step.Action == provider.ActionReplace
 }
 
+// waitFor orders n after first.
+func (n *node) waitFor(first *node) {
+	n.before = append(n.before, first)
+	first.after = append(first.after, n)
+}
+
 // link joins the nodes by their steps' dependencies, and refuses an order that cannot be kept.
 func link(nodes []*node) error {
 	byRef := make(map[provider.Ref]*node, len(nodes))
@@ -63,9 +69,9 @@ func link(nodes []*node) error {
 			switch other := byRef[ref]; {
 			case other == nil:
 			case !n.request.Delete && !other.request.Delete:
-				n.before, other.after = append(n.before, other), append(other.after, n)
+				n.waitFor(other)
 			case n.request.Delete && other.request.Delete:
-				other.before, n.after = append(other.before, n), append(n.after, other)
+				other.waitFor(n)
 			case other.request.Delete && other.step.Action != provider.ActionNone:
 				return &provider.Error{Code: provider.ErrInUse, Resource: ref, Message: "it would be deleted, but " + n.ref.String() + " depends on it"}
 			}

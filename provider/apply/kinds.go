@@ -33,6 +33,7 @@ func NodeGroup(client *provider.Client, spec provider.NodeGroupSpec, options ...
 func observeGroup(g *provider.NodeGroup) state[provider.NodeGroupSpec] {
 	s := state[provider.NodeGroupSpec]{Marks: g.Marks, spec: g.Spec, version: g.Version, phase: g.Status.State, size: g.Status.TargetSize}
 	for _, m := range g.Status.Members {
+		// A member in StateUnknown counts: it still has its machine.
 		if m.ProviderID != "" && !m.Leaving && m.State != provider.StateFailed {
 			s.parts = append(s.parts, part{m.ID, fmt.Sprintf("the disk and addresses of member %q", m.Name)})
 		}
@@ -49,7 +50,7 @@ func restoreGroup(applied provider.NodeGroupSpec, before, now state[provider.Nod
 		set = *applied.Size
 	}
 	switch {
-	case !now.exists() || now.phase == provider.StateDeleting || (now.size == set && set != before.size):
+	case now.goneOrGoing(), set != before.size && now.size == set:
 		spec.Size = new(within(spec.Bounds, before.size))
 	case set != before.size && now.size != before.size:
 		return spec, provider.Errorf(provider.ErrConflict, "another writer has resized it to %d, so its size was left", now.size)
@@ -89,7 +90,7 @@ func observeInstance(i *provider.Instance) state[provider.InstanceSpec] {
 
 func restoreInstance(applied provider.InstanceSpec, before, now state[provider.InstanceSpec]) (provider.InstanceSpec, error) {
 	spec := before.spec
-	if !now.exists() || now.phase == provider.StateDeleting || now.parts[0] != before.parts[0] {
+	if now.goneOrGoing() || now.parts[0] != before.parts[0] {
 		spec.Template.UserData = applied.Template.UserData
 	}
 	return spec, nil
@@ -117,6 +118,7 @@ func LoadBalancer(client *provider.Client, spec provider.LoadBalancerSpec, optio
 		}
 	}
 	// While the set replaces an instance, a group that changes makes the load balancer forget it.
+	// The spec to restore must still name such an instance.
 	m.rebase = func(planned, now provider.LoadBalancerSpec) provider.LoadBalancerSpec {
 		if planned.Backends == nil || now.Backends == nil || spec.Backends == nil {
 			return now

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// settleTime is how long a write that was cut off is given to land, so that
+	// landingTime is how long a write that was cut off is given to land, so that
 	// whoever cleans up next can see it.
-	settleTime = 5 * time.Second
-	// lastLookTimeout bounds the read that follows a failed call.
-	lastLookTimeout = 30 * time.Second
+	landingTime = 5 * time.Second
+	// lastReadTimeout bounds the read that follows a failed call.
+	lastReadTimeout = 30 * time.Second
 )
 
 // spec is any of the client's specs.
@@ -31,7 +31,7 @@ type api[S spec, R any] interface {
 	Delete(context.Context, string, ...provider.CallOption) error
 }
 
-// state is one look at a resource. The zero value is one that does not exist.
+// state is what one read showed of a resource. The zero value is one that does not exist.
 type state[S spec] struct {
 	provider.Marks
 	spec      S
@@ -46,6 +46,13 @@ type state[S spec] struct {
 type part struct{ id, description string }
 
 func (s state[S]) exists() bool { return s.version != "" }
+
+func (s state[S]) goneOrGoing() bool { return !s.exists() || s.phase == provider.StateDeleting }
+
+// sameAs compares the size too, since an autoscaler changes it without changing the version.
+func (s state[S]) sameAs(other state[S]) bool {
+	return s.version == other.version && s.size == other.size
+}
 
 // managed is a resource of one of the client's own kinds.
 type managed[S spec, R any] struct {
@@ -83,7 +90,9 @@ func (m *managed[S, R]) Plan(ctx context.Context, req Request) (Step, error) {
 	if plan == nil {
 		return step, err
 	}
-	step.Change, c.action, c.before = plan.Change, plan.Action, m.stateOf(plan.Current)
+	step.Change = plan.Change
+	c.action = plan.Action
+	c.before = m.stateOf(plan.Current)
 	c.after = c.before
 	if err == nil && m.resolve != nil {
 		var more []provider.Ref
@@ -100,7 +109,8 @@ func (m *managed[S, R]) Plan(ctx context.Context, req Request) (Step, error) {
 	}
 	if m.survivors != nil && !c.before.exists() && req.Rollback {
 		var left []provider.Instance
-		if left, err = m.survivors(ctx); len(left) > 0 {
+		left, err = m.survivors(ctx)
+		if len(left) > 0 {
 			// The step takes them back in, so deleting what it created would delete them.
 			step.Undo = nil
 		}
@@ -115,8 +125,8 @@ func (m *managed[S, R]) stateOf(r *R) state[S] {
 	return m.observe(r)
 }
 
-// look reads the owner's resource of this name.
-func (m *managed[S, R]) look(ctx context.Context) (state[S], error) {
+// read returns the owner's resource of this name.
+func (m *managed[S, R]) read(ctx context.Context) (state[S], error) {
 	r, err := m.get(ctx, m.ref.Name)
 	if s := m.stateOf(r); err == nil && s.Owner == m.owner {
 		return s, nil
@@ -135,15 +145,16 @@ type change[S spec, R any] struct {
 	action  provider.Action
 	// before is what the step found, and after what it left.
 	before, after state[S]
-	// begun says that first is in place.
+	// begun is true once the resource has been created without its dependencies.
 	begun bool
-	// wrote says that a call has found something to do, and failed that the last one ended in an error.
-	wrote  atomic.Bool
+	// wrote is true once a call has found something to do.
+	wrote atomic.Bool
+	// failed is true if the last call ended in an error.
 	failed bool
-	// superseded says that another writer took over in the middle of a call.
+	// superseded is true if another writer took over in the middle of a call.
 	superseded bool
-	// unsettled says that after may lack the last writes.
-	unsettled bool
+	// afterIsStale is true if after may not show the step's last writes.
+	afterIsStale bool
 }
 
 // callOptions puts the caller's own options last, so that their expected version wins.
@@ -157,7 +168,7 @@ func (c *change[S, R]) callOptions(first ...provider.CallOption) []provider.Call
 
 func (c *change[S, R]) planDelete(ctx context.Context) (Step, error) {
 	var err error
-	if c.before, err = c.look(ctx); err != nil {
+	if c.before, err = c.read(ctx); err != nil {
 		return Step{}, err
 	}
 	c.after = c.before
@@ -210,7 +221,7 @@ func (c *change[S, R]) apply(ctx context.Context) error {
 	})
 }
 
-// write makes one call, and keeps before and after true.
+// write makes one call, and updates before and after for a later undo.
 func (c *change[S, R]) write(ctx context.Context, call func(context.Context, ...provider.CallOption) (*R, error)) error {
 	options := []provider.CallOption{provider.OnEvent(func(e provider.Event) {
 		if e.Kind == provider.EventStarted || e.Kind == provider.EventProgress {
@@ -230,51 +241,56 @@ func (c *change[S, R]) write(ctx context.Context, call func(context.Context, ...
 	c.failed = err != nil
 	if errors.Is(err, provider.ErrConflict) {
 		c.superseded = c.wrote.Load()
-		if c.superseded || !guarded {
-			return err
+		if guarded && !c.superseded && c.startOver(ctx) {
+			return c.write(ctx, call)
 		}
-		// It may only have changed while the step waited for its turn.
-		now, lookErr := c.look(ctx)
-		if lookErr != nil || now.version == c.after.version {
-			return err
-		}
-		planned := c.before.spec
-		c.before = now
-		c.after = now
-		if c.spared() {
-			return err
-		}
-		if c.rebase != nil {
-			c.before.spec = c.rebase(planned, now.spec)
-		}
-		return c.write(ctx, call)
+		return err
 	}
 	if r != nil || err == nil {
 		c.after = c.stateOf(r)
 	}
 	if err != nil {
-		c.settle(ctx, err)
+		c.readAfterFailure(ctx, err)
 	}
 	return err
 }
 
-// settle finds out what a call left that did not reach its goal.
-func (c *change[S, R]) settle(ctx context.Context, err error) {
+// startOver reads the resource after a conflict that came before any write: it may only have changed
+// while the step waited for its turn. It reports whether the call should be made again from what it read.
+func (c *change[S, R]) startOver(ctx context.Context) bool {
+	now, err := c.read(ctx)
+	if err != nil || now.version == c.after.version {
+		return false
+	}
+	planned := c.before.spec
+	c.before = now
+	c.after = now
+	if c.spared() {
+		return false
+	}
+	if c.rebase != nil {
+		c.before.spec = c.rebase(planned, now.spec)
+	}
+	return true
+}
+
+// readAfterFailure finds out what state a failed or unfinished call has left the resource in.
+func (c *change[S, R]) readAfterFailure(ctx context.Context, err error) {
 	interrupted := ctx.Err() != nil && (c.request.Rollback || errors.Is(context.Cause(ctx), errAbandoned))
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReadTimeout)
 	defer cancel()
 	if interrupted {
-		_ = retry.Sleep(ctx, settleTime)
+		_ = retry.Sleep(ctx, landingTime)
 	}
 	if !c.request.Rollback {
 		return
 	}
 	if errors.Is(err, provider.ErrInProgress) && !interrupted {
-		// Most such calls are never undone, so the look is left to undo.
-		c.unsettled = true
-	} else if now, err := c.look(ctx); err == nil {
+		// Most such calls are never undone, so the read is left to undo.
+		c.afterIsStale = true
+	} else if now, err := c.read(ctx); err == nil {
 		c.after = now
 	} else {
-		c.unsettled = true
+		c.afterIsStale = true
 	}
 }

@@ -87,6 +87,7 @@ func (n *node) applyAgain(ctx context.Context) {
 func (n *node) undone(err error) {
 	n.result.Rollback = Undone
 	if err != nil {
-		n.result.Rollback, n.result.RollbackErr = NotUndone, named(n.ref, err)
+		n.result.Rollback = NotUndone
+		n.result.RollbackErr = named(n.ref, err)
 	}
 }

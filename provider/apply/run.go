@@ -20,7 +20,7 @@ type run struct {
 	nodes   []*node
 
 	mu sync.Mutex
-	// begun are the nodes that may have written, the one that last did so last.
+	// begun are the nodes that may have written, in the order in which their calls ended.
 	begun []*node
 }
 
@@ -42,7 +42,8 @@ func (r *run) execute(parent context.Context) error {
 	if cause := parent.Err(); cause != nil && !errors.Is(err, cause) {
 		err = errors.Join(r.failures(), cause)
 	}
-	if r.options.NoRollback || len(r.begun) == 0 || (r.failures() == nil && parent.Err() == nil) {
+	onlyInProgress := r.failures() == nil && parent.Err() == nil
+	if r.options.NoRollback || len(r.begun) == 0 || onlyInProgress {
 		return err
 	}
 	if r.options.OnRollback != nil {
@@ -138,7 +139,7 @@ func (r *run) writing(n *node, f func(context.Context) error) func(context.Conte
 	}
 }
 
-// abandonAfter gives up the early work of every step that needs n.
+// abandonAfter cancels the Begin of every step that depends on n.
 func abandonAfter(n *node, seen map[*node]bool) {
 	for _, m := range n.after {
 		if seen[m] {
@@ -155,13 +156,14 @@ func abandonAfter(n *node, seen map[*node]bool) {
 // note records the error of one of n's functions, and returns what it means.
 func (r *run) note(ctx context.Context, n *node, err error) Outcome {
 	_, temporary := provider.RetryAfter(err)
+	callerRetries := temporary && (r.options.NoWait || errors.Is(err, provider.ErrInProgress))
 	switch {
 	case errors.Is(context.Cause(ctx), errAbandoned) && errors.Is(err, context.Canceled):
 		n.result.Outcome = Stopped
 		return Stopped
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		n.result.Outcome = Stopped
-	case ctx.Err() == nil && temporary && (r.options.NoWait || errors.Is(err, provider.ErrInProgress)):
+	case ctx.Err() == nil && callerRetries:
 		n.result.Outcome = InProgress
 	default:
 		n.result.Outcome = Failed

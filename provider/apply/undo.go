@@ -10,13 +10,13 @@ import (
 
 // undo brings the resource back to what the step found.
 func (c *change[S, R]) undo(ctx context.Context) (lost []string, err error) {
-	now, err := c.look(ctx)
+	now, err := c.read(ctx)
 	switch {
 	case err != nil:
 		return nil, err
 	case c.untouched(now):
 		return nil, nil
-	case !c.ours(now):
+	case !c.unchangedByOthers(now):
 		return nil, provider.Errorf(provider.ErrConflict, "another writer has changed it, so it was left as it is")
 	case !c.before.exists():
 		// Also when it does not exist: a create that failed may have left parts.
@@ -48,37 +48,37 @@ func (c *change[S, R]) untouched(now state[S]) bool {
 	if !c.failed {
 		return false
 	}
-	if !c.wrote.Load() && !c.unsettled && c.after.version == c.before.version && c.after.size == c.before.size {
+	if !c.wrote.Load() && !c.afterIsStale && c.after.sameAs(c.before) {
 		return true
 	}
 	// A delete that failed may have removed parts, and a create may have left some.
-	return c.before.exists() && !c.request.Delete && now.phase != provider.StateDeleting &&
-		now.version == c.before.version && now.size == c.before.size
+	isUpdate := c.before.exists() && !c.request.Delete
+	return isUpdate && now.phase != provider.StateDeleting && now.sameAs(c.before)
 }
 
-// ours reports that nobody has changed the resource since the step did.
-func (c *change[S, R]) ours(now state[S]) bool {
+// unchangedByOthers reports that nobody has changed the resource since the step did.
+func (c *change[S, R]) unchangedByOthers(now state[S]) bool {
 	switch {
 	case c.superseded:
 		return false
 	case !now.exists():
 		// Recreating what another writer has deleted would undo their change.
-		return !c.before.exists() || !c.after.exists() || c.after.phase == provider.StateDeleting || c.unsettled
-	case c.unsettled:
+		return !c.before.exists() || c.after.goneOrGoing() || c.afterIsStale
+	case c.afterIsStale:
 		return now.version == c.after.version || !slices.ContainsFunc(provider.Diff(c.after.spec, now.spec), c.foreign(now))
 	case !c.before.exists():
-		return now.version == c.after.version && now.size == c.after.size
+		return now.sameAs(c.after)
 	}
 	return now.version == c.after.version
 }
 
 // foreign returns a test for a field that has changed to something that the step did not ask for.
 func (c *change[S, R]) foreign(now state[S]) func(provider.FieldChange) bool {
-	astray := provider.Diff(now.spec, c.spec)
+	notAsAsked := provider.Diff(now.spec, c.spec)
 	return func(changed provider.FieldChange) bool {
 		// A field that had no value may have got the cloud's default, and listeners change one at a time.
 		return changed.From != "" && changed.Field != "listeners" &&
-			slices.ContainsFunc(astray, func(f provider.FieldChange) bool { return f.Field == changed.Field })
+			slices.ContainsFunc(notAsAsked, func(f provider.FieldChange) bool { return f.Field == changed.Field })
 	}
 }
 
