@@ -38,7 +38,8 @@ func command(ctx context.Context, args []string, stderr io.Writer) int {
 	s, err := parse(args, stderr)
 	status := 2
 	if err == nil {
-		status, err = 1, run(ctx, s, slog.New(slog.NewTextHandler(stderr, nil)))
+		status = 1
+		err = run(ctx, s, slog.New(slog.NewTextHandler(stderr, nil)))
 	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0

@@ -95,8 +95,9 @@ func (s *settings) checkAddresses() error {
 		s.listen = net.JoinHostPort(host, port)
 	}
 	ip, _ := netip.ParseAddr(host) // Any other name gives the zero address, which is not loopback.
+	lacksFile := s.cert == "" || s.key == "" || s.clientCA == ""
 	switch {
-	case s.secure() && (s.cert == "" || s.key == "" || s.clientCA == ""):
+	case s.secure() && lacksFile:
 		return errors.New("mutual TLS needs all of --tls-cert, --tls-key and --client-ca")
 	case s.secure() && s.insecure:
 		return errors.New("--insecure contradicts --tls-cert")

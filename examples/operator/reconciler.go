@@ -88,7 +88,9 @@ func neverOurs(err error) bool {
 func ready(err error, generation int64) metav1.Condition {
 	c := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Ready", ObservedGeneration: generation}
 	if err != nil {
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "", err.Error()
+		c.Status = metav1.ConditionFalse
+		c.Message = err.Error()
+		c.Reason = ""
 		for word := range strings.FieldsSeq(string(provider.AsError(err).Code)) {
 			c.Reason += strings.ToUpper(word[:1]) + word[1:]
 		}

@@ -104,10 +104,13 @@ func (c *Cloud) putBlob(b blob) (blob, error) {
 	i := slices.IndexFunc(c.blobs, func(old blob) bool { return old.folder == b.folder && old.name == b.name })
 	switch {
 	case i < 0 && b.id == "":
-		b.id, b.revision, b.created = c.newID(), c.newID(), time.Now()
+		b.id = c.newID()
+		b.revision = c.newID()
+		b.created = time.Now()
 		c.blobs = append(c.blobs, b)
 	case i >= 0 && c.blobs[i].id == b.id && c.blobs[i].revision == b.revision:
-		b.revision, b.created = c.newID(), c.blobs[i].created
+		b.revision = c.newID()
+		b.created = c.blobs[i].created
 		c.blobs[i] = b
 	default:
 		return blob{}, errStale

@@ -52,9 +52,10 @@ func (d instances) Get(ctx context.Context, r provider.GetRequest) (*provider.In
 
 func (d instances) List(ctx context.Context, r provider.ListRequest) ([]provider.Instance, error) {
 	return d.find(ctx, func(s server) bool {
-		return (r.IncludeUnowned || s.tags[tagOwner] == r.Owner) &&
-			(r.Name == "" || s.name == r.Name) &&
-			(r.NodeGroup == "" || s.tags[tagGroup] == r.NodeGroup)
+		owned := r.IncludeUnowned || s.tags[tagOwner] == r.Owner
+		named := r.Name == "" || s.name == r.Name
+		inGroup := r.NodeGroup == "" || s.tags[tagGroup] == r.NodeGroup
+		return owned && named && inGroup
 	})
 }
 
@@ -129,15 +130,20 @@ func (d instances) Next(_ context.Context, goal provider.InstanceGoal) (provider
 			return d.update("label", current, func(s *server) { maps.Copy(s.tags, goal.Labels) }), nil
 		}
 	}
-	switch state := current.Status.State; {
+	return d.power(goal), nil
+}
+
+// power waits for a server that is being built, and then starts or stops it if the goal asks for that.
+func (d instances) power(goal provider.InstanceGoal) provider.Step {
+	switch state := goal.Current.Status.State; {
 	case state == provider.StatePending:
-		return provider.Step{Accepted: goal.Power == "", Waiting: "the server to start"}, nil
+		return provider.Step{Accepted: goal.Power == "", Waiting: "the server to start"}
 	case goal.Power == provider.StateRunning && state != goal.Power:
-		return d.update("start", current, func(s *server) { s.status = "on" }), nil
+		return d.update("start", goal.Current, func(s *server) { s.status = "on" })
 	case goal.Power == provider.StateStopped && state != goal.Power:
-		return d.update("stop", current, func(s *server) { s.status = "off" }), nil
+		return d.update("stop", goal.Current, func(s *server) { s.status = "off" })
 	}
-	return provider.Step{}, nil
+	return provider.Step{}
 }
 
 // check refuses what the client cannot know to be wrong.
@@ -201,8 +207,10 @@ func (d instances) change(goal provider.InstanceGoal) provider.Step {
 }
 
 func mark(s *server, goal provider.InstanceGoal) {
-	s.tags[tagOwner], s.tags[tagSet] = goal.Owner, goal.Set
-	s.tags[tagGroup], s.tags[tagTemplate] = goal.Membership.NodeGroup, goal.Membership.TemplateHash
+	s.tags[tagOwner] = goal.Owner
+	s.tags[tagSet] = goal.Set
+	s.tags[tagGroup] = goal.Membership.NodeGroup
+	s.tags[tagTemplate] = goal.Membership.TemplateHash
 }
 
 func setLabels(s *server, from, to map[string]string) {
@@ -211,7 +219,8 @@ func setLabels(s *server, from, to map[string]string) {
 		delete(s.tags, tagSpecLabel+key)
 	}
 	for key, value := range to {
-		s.tags[key], s.tags[tagSpecLabel+key] = value, "true"
+		s.tags[key] = value
+		s.tags[tagSpecLabel+key] = "true"
 	}
 }
 

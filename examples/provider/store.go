@@ -21,7 +21,9 @@ func (s store) List(ctx context.Context, q groups.Query) ([]groups.Record, error
 	err := s.send(ctx, "GET", "blobs", func(c *Cloud) error {
 		records = nil // Send may repeat a read.
 		for _, b := range c.blobs {
-			if (q.Owner == "" || b.folder == q.Owner) && (q.Name == "" || b.name == q.Name) {
+			owned := q.Owner == "" || b.folder == q.Owner
+			named := q.Name == "" || b.name == q.Name
+			if owned && named {
 				records = append(records, record(b))
 			}
 		}

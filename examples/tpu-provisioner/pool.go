@@ -96,7 +96,8 @@ func (s settings) poolFor(job types.NamespacedName, pod *corev1.PodSpec) (provid
 			template.NodeLabels[key] = value
 		}
 	}
-	template.NodeLabels[namespaceLabel], template.NodeLabels[jobLabel] = job.Namespace, job.Name
+	template.NodeLabels[namespaceLabel] = job.Namespace
+	template.NodeLabels[jobLabel] = job.Name
 	// Only what the pod asked for goes in, so that new flags never rebuild a pool under a running Job.
 	// The zone stays out, since a webhook may have later pods select the one that the first pod got.
 	template.NodeLabels[shapeLabel] = provider.Name(template.MachineType, selectors[topologySelector], strconv.FormatBool(template.Spot), reservation)

@@ -78,6 +78,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return r.provide(ctx, job, p)
 }
 
+// provide works out the pool that the Job's pods need, and creates it or keeps the one that fits.
 func (r *reconciler) provide(ctx context.Context, job *batchv1.Job, p *progress) (ctrl.Result, error) {
 	var list corev1.PodList
 	if err := r.cache.List(ctx, &list, client.InNamespace(job.Namespace), client.MatchingFields{jobIndex: string(job.UID)}); err != nil {
@@ -110,9 +111,7 @@ func (r *reconciler) provide(ctx context.Context, job *batchv1.Job, p *progress)
 				return ctrl.Result{RequeueAfter: wait}, nil
 			}
 		case err != nil:
-			if _, again := provider.RetryAfter(err); !again {
-				r.record(job, corev1.EventTypeWarning, reasons[provider.EventRequestFailed], "Get", err.Error())
-			}
+			r.recordFailedRead(job, err)
 			return requeue(err)
 		case pool.Spec.Template.NodeLabels[shapeLabel] != shape, zone != "" && !slices.Contains(pool.Spec.Zones, zone):
 			*p = progress{discarding: true}
@@ -123,6 +122,18 @@ func (r *reconciler) provide(ctx context.Context, job *batchv1.Job, p *progress)
 		p.shape = shape
 		p.zone = zone
 	}
+	return r.ensure(ctx, job, p, spec)
+}
+
+// recordFailedRead tells the Job of an error that another attempt will not mend.
+func (r *reconciler) recordFailedRead(job *batchv1.Job, err error) {
+	if _, again := provider.RetryAfter(err); !again {
+		r.record(job, corev1.EventTypeWarning, reasons[provider.EventRequestFailed], "Get", err.Error())
+	}
+}
+
+// ensure takes the pool a step toward spec, and discards one that has failed.
+func (r *reconciler) ensure(ctx context.Context, job *batchv1.Job, p *progress, spec provider.NodeGroupSpec) (ctrl.Result, error) {
 	if p.found != nil {
 		// The flags may have changed since it was made.
 		spec.Zones = p.found.Zones
@@ -161,16 +172,19 @@ func requeue(err error) (ctrl.Result, error) {
 
 // over reports that a Job will start no more pods, at least until it is resumed.
 func over(job *batchv1.Job) bool {
-	return job.DeletionTimestamp != nil || (job.Spec.Suspend != nil && *job.Spec.Suspend) ||
-		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
-		})
+	suspended := job.Spec.Suspend != nil && *job.Spec.Suspend
+	finished := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	})
+	return job.DeletionTimestamp != nil || suspended || finished
 }
 
 // pendingFor reports whether a pod lacks a node, and how long the scheduler may still take to find one.
 func pendingFor(pods []corev1.Pod) (wait time.Duration, pending bool) {
 	for _, pod := range pods {
-		if pod.Status.Phase != corev1.PodPending || pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 {
+		unscheduled := pod.Status.Phase == corev1.PodPending && pod.Spec.NodeName == ""
+		gated := len(pod.Spec.SchedulingGates) > 0
+		if !unscheduled || gated || pod.DeletionTimestamp != nil {
 			continue
 		}
 		wait = time.Until(pod.CreationTimestamp.Add(schedulerGrace))

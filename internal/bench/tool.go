@@ -104,9 +104,11 @@ func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measure
 	if err := cmd.Start(); err != nil {
 		return m, err
 	}
-	together := watchMemory(cmd.Process.Pid)
+	peakMemory := watchMemory(cmd.Process.Pid)
 	err := cmd.Wait()
-	m.took, m.requests, m.peakMiB = time.Since(m.began), proxy.Take(), together()
+	m.took = time.Since(m.began)
+	m.requests = proxy.Take()
+	m.peakMiB = peakMemory()
 	if err != nil {
 		return m, fmt.Errorf("%w\n%s", err, &output)
 	}

@@ -72,12 +72,13 @@ func classifyReply(resp *http.Response, body []byte) *provider.Error {
 	}
 	status.Code = int32(resp.StatusCode)
 	e := provider.AsError(Classify(&apierrors.StatusError{ErrStatus: status}))
-	e.RequestID, e.RetryAfter = resp.Header.Get("Audit-Id"), max(e.RetryAfter, retry.AfterHeader(resp.Header))
+	e.RequestID = resp.Header.Get("Audit-Id")
+	e.RetryAfter = max(e.RetryAfter, retry.AfterHeader(resp.Header))
 	return e
 }
 
-// refusal reads a 404 in the light of what was asked for.
-func (req request) refusal(e *provider.Error) *provider.Error {
+// explain404 changes the code of a 404 that is about the namespace or the API, and not the object asked for.
+func (req request) explain404(e *provider.Error) *provider.Error {
 	known, _ := errors.AsType[*apierrors.StatusError](e)
 	switch status := known.Status(); {
 	case status.Code != http.StatusNotFound:
@@ -85,7 +86,8 @@ func (req request) refusal(e *provider.Error) *provider.Error {
 		e.Code = provider.ErrInvalid
 		e.Field = "Namespace"
 	case e.Code != provider.ErrNotFound || req.name == nil || status.Details.Name != *req.name:
-		e.Code, e.Message = provider.ErrFailed, "the server does not offer "+req.resource.GroupResource().String()+": "+e.Message
+		e.Code = provider.ErrFailed
+		e.Message = "the server does not offer " + req.resource.GroupResource().String() + ": " + e.Message
 	}
 	return e
 }

@@ -212,7 +212,7 @@ func (c *Client) do(ctx context.Context, req request, into any) error {
 	case err != nil:
 		return provider.AsError(err)
 	case resp.StatusCode >= http.StatusMultipleChoices:
-		return req.refusal(classifyReply(resp, data))
+		return req.explain404(classifyReply(resp, data))
 	case json.Unmarshal(data, into) != nil:
 		return notKubernetes(req.resource)
 	}

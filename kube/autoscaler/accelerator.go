@@ -35,7 +35,7 @@ func (s *Server) gpuLabel(context.Context, *emptypb.Empty) (*wire.GPULabelReply,
 // gpuTypes fails rather than leave a type out, since the autoscaler keeps the
 // first answer for good. The types that were read stay for its next attempt.
 func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypesReply, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	offers, err := s.offers(ctx)
 	if err != nil {
@@ -75,7 +75,7 @@ func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypes
 	return reply, statusOf(lookups.Wait())
 }
 
-// gpusOf returns each machine's GPUs. A template that has some names those of its type too.
+// gpusOf returns each machine's GPUs. If the template lists any, that list includes the machine type's own.
 func gpusOf(t provider.Template, machine *provider.MachineType) []provider.Accelerator {
 	switch _, chips := tpuOf(machine.Name); {
 	case chips > 0:
@@ -89,7 +89,8 @@ func gpusOf(t provider.Template, machine *provider.MachineType) []provider.Accel
 func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine *provider.MachineType) {
 	if kind, chips := tpuOf(machine.Name); chips > 0 {
 		node.Status.Capacity[resourceTPU] = count(chips)
-		node.Labels[labelTPU], node.Labels[labelTPUTopology] = kind, topologyOf(t)
+		node.Labels[labelTPU] = kind
+		node.Labels[labelTPUTopology] = topologyOf(t)
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: string(resourceTPU), Value: "present", Effect: corev1.TaintEffectNoSchedule})
 	}
 	gpus := gpusOf(t, machine)

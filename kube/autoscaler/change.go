@@ -32,14 +32,14 @@ func (s *Server) resize(ctx context.Context, id string, delta int) error {
 	if err != nil {
 		return err
 	}
-	defer s.arrive(g)()
+	defer s.pauseWorker(g)()
 	select {
 	case g.turn <- struct{}{}:
 		defer func() { <-g.turn }()
 	case <-ctx.Done():
 		return statusOf(ctx.Err())
 	}
-	o, err := s.certain(ctx, g)
+	o, err := s.trustedOffer(ctx, g)
 	if err != nil {
 		return statusOf(err)
 	}
@@ -52,11 +52,13 @@ func (s *Server) resize(ctx context.Context, id string, delta int) error {
 		return statusOf(err)
 	}
 
-	// Growth too keeps what runs, since another writer may have grown the group beyond this size.
+	// KeepRunning is set even for an increase, since another writer may have grown the group beyond this size.
 	goal := provider.Resize{Size: size, Zone: e.zone, KeepRunning: true}
 	result, err := s.client.NodeGroups.Resize(ctx, g.name, goal, provider.UntilAccepted())
-	o = s.conclude(g, result, err, func(g *provider.NodeGroup) bool { return showSize(g, e.zone, size) })
-	if now := o.entry(id); delta > 0 && errors.Is(err, provider.ErrConflict) && now != nil && now.size >= size {
+	o = s.recordOutcome(g, result, err, func(g *provider.NodeGroup) bool { return showSize(g, e.zone, size) })
+	now := o.entry(id)
+	largeEnough := now != nil && now.size >= size
+	if delta > 0 && errors.Is(err, provider.ErrConflict) && largeEnough {
 		return nil
 	}
 	return statusOf(err)
@@ -80,8 +82,8 @@ func (e *entry) checkSize(size int) error {
 	return nil
 }
 
-// arrive keeps the worker from beginning a pass over the group until leave is called.
-func (s *Server) arrive(g *group) (leave func()) {
+// pauseWorker keeps the worker from beginning a pass over the group until resume is called.
+func (s *Server) pauseWorker(g *group) (resume func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g.callers++
@@ -95,8 +97,8 @@ func (s *Server) arrive(g *group) (leave func()) {
 	}
 }
 
-// certain returns the group's offer, after reading it again if it is in doubt.
-func (s *Server) certain(ctx context.Context, g *group) (*offer, error) {
+// trustedOffer returns the group's offer, after reading it again if it is in doubt.
+func (s *Server) trustedOffer(ctx context.Context, g *group) (*offer, error) {
 	s.mu.Lock()
 	o := g.offer
 	doubtful := g.doubtful
@@ -108,13 +110,13 @@ func (s *Server) certain(ctx context.Context, g *group) (*offer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.conclude(g, found, nil, func(*provider.NodeGroup) bool { return false }), nil
+	return s.recordOutcome(g, found, nil, func(*provider.NodeGroup) bool { return false }), nil
 }
 
-// conclude puts the outcome of a change into the snapshot, and hands the group
-// to the worker. A cloud can accept a change before it shows it, so show makes a
-// result do so, and reports whether it had to.
-func (s *Server) conclude(g *group, result *provider.NodeGroup, err error, show func(*provider.NodeGroup) bool) *offer {
+// recordOutcome puts the outcome of a change into the snapshot, and hands the group
+// to the worker. A cloud can accept a change before its reads show it, so show
+// edits the result to include the change, and reports whether it was missing.
+func (s *Server) recordOutcome(g *group, result *provider.NodeGroup, err error, show func(*provider.NodeGroup) bool) *offer {
 	var (
 		o     *offer
 		ahead bool
@@ -129,7 +131,8 @@ func (s *Server) conclude(g *group, result *provider.NodeGroup, err error, show 
 	g.changed = s.changes
 	// A refusal comes from a fresh read. After any other failure a write may be on its way.
 	refused := errors.Is(err, provider.ErrInvalid) || errors.Is(err, provider.ErrConflict)
-	g.doubtful = (g.doubtful && o == nil) || (err != nil && !refused)
+	mayHaveWritten := err != nil && !refused
+	g.doubtful = mayHaveWritten || (g.doubtful && o == nil)
 	if o != nil && (err == nil || refused) {
 		g.offer = o
 		g.aheadUntil = time.Time{}
@@ -138,7 +141,7 @@ func (s *Server) conclude(g *group, result *provider.NodeGroup, err error, show 
 		g.aheadUntil = time.Now().Add(maxLag)
 	}
 	if !refused {
-		s.assign(g, 0)
+		s.schedulePass(g, 0)
 	}
 	return g.offer
 }
@@ -157,7 +160,9 @@ func showSize(g *provider.NodeGroup, zone string, size int) bool {
 // showRemoval makes the named members leave, and reports whether any had not.
 func showRemoval(g *provider.NodeGroup, named map[string]bool) (changed bool) {
 	for i := range g.Status.Members {
-		if m := &g.Status.Members[i]; !m.Leaving && (named[m.ID] || named[m.ProviderID] || named[m.Name]) {
+		m := &g.Status.Members[i]
+		isNamed := named[m.ID] || named[m.ProviderID] || named[m.Name]
+		if isNamed && !m.Leaving {
 			m.Leaving = true
 			changed = true
 			addPlaces(g, m.Zone, -1)

@@ -13,28 +13,33 @@ const placeholderScheme = "muster://"
 // outlasts a restart of the server and further attempts to build the machine.
 func placeholder(group, member string) string { return placeholderScheme + group + "/" + member }
 
-// instanceOf describes a member of the named group.
+// instanceOf describes a member of the named group. One in [provider.StateUnknown] is reported as
+// running under its provider ID, since the autoscaler would take any other answer as a reason to act.
 func instanceOf(group string, m *provider.Member) *wire.Instance {
 	in := &wire.Instance{Id: m.ProviderID, Status: &wire.Status{State: wire.State_STATE_RUNNING}}
-	if m.ProviderID == "" || stillborn(m) {
+	if m.ProviderID == "" || failedToLaunch(m) {
 		in.Id = placeholder(group, m.ID)
 	}
 	switch {
 	case m.Leaving || m.State == provider.StateDeleting:
 		in.Status.State = wire.State_STATE_DELETING
-	case stillborn(m):
-		in.Status.State, in.Status.Failure = wire.State_STATE_CREATING, failureOf(m.Error)
+	case failedToLaunch(m):
+		in.Status.State = wire.State_STATE_CREATING
+		in.Status.Failure = failureOf(m.Error)
 	case m.State == provider.StateUnborn || m.State == provider.StatePending:
 		in.Status.State = wire.State_STATE_CREATING
 	}
 	return in
 }
 
-// stillborn reports that a member failed before it could become a Node. The
+// failedToLaunch reports that a member failed before it could become a Node. The
 // autoscaler deletes those without draining them, so a machine that failed once
 // it was on the network is not among them: its Node shows how it is.
-func stillborn(m *provider.Member) bool {
-	return m.State == provider.StateFailed && m.Error != nil && (len(m.Addresses) == 0 || exhausted(m.Error))
+func failedToLaunch(m *provider.Member) bool {
+	if m.State != provider.StateFailed || m.Error == nil {
+		return false
+	}
+	return len(m.Addresses) == 0 || exhausted(m.Error)
 }
 
 // mayBeNode reports that a member's machine has come far enough to have registered.
@@ -45,7 +50,7 @@ func mayBeNode(m *provider.Member) bool {
 	case provider.StatePending:
 		return len(m.Addresses) > 0
 	}
-	return !stillborn(m)
+	return !failedToLaunch(m)
 }
 
 func exhausted(e *provider.Error) bool {

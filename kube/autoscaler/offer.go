@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// offer is one look at a node group, as the autoscaler is to see it. It never changes.
+// offer is one read of a node group, in the form in which the autoscaler sees it. It never changes.
 type offer struct {
 	*provider.NodeGroup
 	// entries are in order of zone. A group that is not for the autoscaler has none.
@@ -86,9 +86,11 @@ func offerOf(g *provider.NodeGroup) *offer {
 // shareBounds divides the group's bounds among its zones.
 //
 // The minimums add up to the group's, as the autoscaler shrinks zones side by
-// side and a removal is never refused. They lie where the members are, as evenly
-// as those allow. Every zone is offered all the room that is left, so that one
-// can make up for a stockout in another: Resize refuses what goes beyond it.
+// side and a removal is never refused. They are as even as they can be without
+// giving a zone more than the members it has, while another has members to spare.
+//
+// Every zone is offered all the room that is left, so that one can make up for
+// a stockout in another. Resize refuses what goes beyond it.
 func (o *offer) shareBounds() {
 	bounds := o.Spec.Bounds
 	vacant := func(e *entry) int { return max(min(e.min+1-e.size, 1), 0) }

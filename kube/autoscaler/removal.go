@@ -79,7 +79,7 @@ func (s *Server) removalOf(e *entry, nodes []*wire.Node) (*removal, error) {
 
 // remove returns once r's members are marked for removal, by this call or another.
 func (s *Server) remove(ctx context.Context, g *group, r *removal) error {
-	defer s.arrive(g)()
+	defer s.pauseWorker(g)()
 	s.mu.Lock()
 	g.removals = append(g.removals, r)
 	s.mu.Unlock()
@@ -119,7 +119,7 @@ func (s *Server) removeBatch(ctx context.Context, g *group, lead *removal) error
 		}
 	}
 	result, err := s.client.NodeGroups.RemoveMembers(ctx, g.name, slices.Sorted(maps.Keys(named)), provider.UntilAccepted())
-	s.conclude(g, result, err, func(g *provider.NodeGroup) bool { return showRemoval(g, named) })
+	s.recordOutcome(g, result, err, func(g *provider.NodeGroup) bool { return showRemoval(g, named) })
 	if err != nil && ctx.Err() != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func (s *Server) removeBatch(ctx context.Context, g *group, lead *removal) error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if errors.Is(err, provider.ErrInvalid) && len(batch) > 1 {
-		// One call's stranger must not fail the others.
+		// One call that names a non-member must not fail the others, so the suspects are tried alone.
 		suspects := slices.ContainsFunc(batch, func(r *removal) bool { return r.unsure })
 		for _, r := range batch {
 			r.alone = r.unsure || !suspects
@@ -150,7 +150,7 @@ func (s *Server) batchOf(g *group, lead *removal) []*removal {
 	case !slices.Contains(g.removals, lead):
 		return nil
 	case len(together) > 0:
-		// Before any that is alone, even if that is lead.
+		// The shared batch goes before any removal that is tried alone, even lead.
 		return together
 	}
 	return []*removal{lead}

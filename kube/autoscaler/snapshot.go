@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// patience is how long a read waits for the cloud. The autoscaler allows 5 seconds.
-	patience = 1900 * time.Millisecond
+	// readTimeout is how long a read waits for the cloud. The autoscaler allows 5 seconds.
+	readTimeout = 1900 * time.Millisecond
 	// listEvery is the time between listings that nobody asked for, and listAgain that after a failure.
 	listEvery = time.Minute
 	listAgain = 10 * time.Second
@@ -35,7 +35,7 @@ type group struct {
 
 	// The rest is guarded by the server's mutex.
 	offer *offer
-	// changed is the server's count of changes when the group's last ended.
+	// changed is what Server.changes was when this group's last change ended.
 	changed uint64
 	// doubtful says that a change failed and may have taken effect.
 	doubtful bool
@@ -44,7 +44,7 @@ type group struct {
 	// callers counts the calls that hold or want the turn, and removals are those that wait for a batch.
 	callers  int
 	removals []*removal
-	work     work
+	work     workerState
 }
 
 // listing is one read of all the groups.
@@ -56,7 +56,7 @@ func newListing() *listing { return &listing{done: make(chan struct{})} }
 
 // wait returns when the listing has ended, or the caller should wait no longer.
 func (l *listing) wait(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	select {
 	case <-l.done:
@@ -149,7 +149,8 @@ func (s *Server) list(ctx context.Context) error {
 	return nil
 }
 
-// install takes in a listing that began when the count of changes was began.
+// install puts a listing into the snapshot. began is what s.changes was when the listing
+// began. A group that has changed since, or whose change the listing does not show yet, keeps its offer.
 func (s *Server) install(offers map[string]*offer, began uint64) {
 	maps.DeleteFunc(s.groups, func(name string, _ *group) bool { return offers[name] == nil })
 	for name, o := range offers {

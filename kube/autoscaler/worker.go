@@ -17,11 +17,12 @@ const (
 	takeOverAfter = 30 * time.Second
 )
 
-// work is the worker's state for one group.
-type work struct {
+// workerState is the worker's state for one group.
+type workerState struct {
 	// due is when the next pass should begin, and zero if none is needed.
 	due time.Time
-	// foreign says that only a listing asks for that pass, so that another can call it off.
+	// foreign is true if the pass is for another writer's change, which a listing showed as
+	// unfinished. A later listing that shows it finished cancels the pass.
 	foreign bool
 	// claimed says that a goroutine is seeing to it.
 	claimed bool
@@ -29,28 +30,28 @@ type work struct {
 	failures int
 }
 
-// review gives the worker what a listing of that many groups shows to be left of one.
+// review schedules or cancels a pass over a group that has just been listed. groups is the length of the listing.
 func (s *Server) review(g *group, groups int) {
 	settled := g.offer.Status.State == provider.StateRunning
 	first := s.listedAt.IsZero()
 	switch {
 	case first && !settled:
-		s.assign(g, 0)
+		s.schedulePass(g, 0)
 	case first:
 		// A group does not show what an earlier process still owed its load
 		// balancers, or left of its members. So each gets a pass, about one a second.
-		s.assign(g, rand.N(time.Duration(groups)*time.Second))
+		s.schedulePass(g, rand.N(time.Duration(groups)*time.Second))
 	case settled && g.work.foreign:
 		g.work.due = time.Time{}
 		g.work.foreign = false
 	case !settled && !g.work.claimed && g.work.due.IsZero():
-		s.assign(g, takeOverAfter)
+		s.schedulePass(g, takeOverAfter)
 		g.work.foreign = true
 	}
 }
 
-// assign asks for a pass over the group after a delay.
-func (s *Server) assign(g *group, delay time.Duration) {
+// schedulePass asks for a pass over the group after a delay.
+func (s *Server) schedulePass(g *group, delay time.Duration) {
 	g.work.due = time.Now().Add(delay)
 	g.work.foreign = false
 	g.nudge.raise()
@@ -63,7 +64,8 @@ func (s *Server) claimUnfinished() (groups []*group) {
 	defer s.mu.Unlock()
 	for _, g := range s.groups {
 		if !g.work.claimed && !g.work.due.IsZero() {
-			g.work.claimed, groups = true, append(groups, g)
+			g.work.claimed = true
+			groups = append(groups, g)
 		}
 	}
 	return groups
@@ -101,7 +103,7 @@ func (s *Server) nextPass(g *group) (alarm <-chan time.Time, more bool) {
 	defer s.mu.Unlock()
 	switch {
 	case g.work.due.IsZero() || s.groups[g.name] != g:
-		g.work = work{}
+		g.work = workerState{}
 		return nil, false
 	case g.callers > 0:
 		return nil, true
@@ -109,6 +111,7 @@ func (s *Server) nextPass(g *group) (alarm <-chan time.Time, more bool) {
 	return time.After(time.Until(g.work.due)), true
 }
 
+// pass reconciles the group once without waiting, and schedules the next pass if it needs one.
 func (s *Server) pass(ctx context.Context, g *group) {
 	s.mu.Lock()
 	begin := g.callers == 0 && !g.work.due.IsZero() && s.groups[g.name] == g

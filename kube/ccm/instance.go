@@ -123,7 +123,8 @@ func nodeAddresses(addresses []provider.Address) []corev1.NodeAddress {
 // would otherwise leave its Nodes uninitialized for good.
 func labelValue(text string) string {
 	text = strings.Map(func(r rune) rune {
-		if ('a' <= r && r <= 'z') || ('A' <= r && r <= 'Z') || ('0' <= r && r <= '9') || r == '_' || r == '.' {
+		switch {
+		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '_', r == '.':
 			return r
 		}
 		return '-'

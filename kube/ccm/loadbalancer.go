@@ -115,7 +115,7 @@ func (l loadBalancers) withBackends(ctx context.Context, nodes []*corev1.Node,
 	if err != nil {
 		return nil, err
 	}
-	// That no Node has a machine points to the wrong project, not to a cluster that has gone.
+	// If no Node has a machine, the client is probably in the wrong project, so keep the backends.
 	if len(present) == len(named) || len(present) == 0 {
 		return balancer, refusal
 	}
@@ -155,7 +155,8 @@ func (l loadBalancers) existing(ctx context.Context, named []string) ([]string, 
 	}
 	listed := make(map[string]bool, 2*len(all))
 	for _, instance := range all {
-		listed[instance.Spec.Name], listed[instance.Status.ProviderID] = true, true
+		listed[instance.Spec.Name] = true
+		listed[instance.Status.ProviderID] = true
 	}
 	var present []string
 	for _, ref := range named {

@@ -40,19 +40,7 @@ func (c *change) plan(ctx context.Context) (apply.Step, error) {
 		return step, unexpected
 	}
 	if current == nil || current.GetDeletionTimestamp() != nil {
-		if current != nil && (c.version != "" || c.uid != "") {
-			return step, provider.Errorf(provider.ErrConflict, "it is being deleted")
-		}
-		step.Action = provider.ActionCreate
-		if current != nil {
-			step.Pending = provider.AsError(finalizing(current)).Message
-			return step, nil
-		}
-		// Other refusals may be for want of something else in the set: a Namespace, a Role, a ServiceAccount.
-		if _, err := c.submit(ctx, nil, client.DryRunAll); isMalformed(err) {
-			return step, err
-		}
-		return step, nil
+		return c.planCreation(ctx, step, current)
 	}
 
 	predicted, err := c.submit(ctx, current, client.DryRunAll)
@@ -68,6 +56,23 @@ func (c *change) plan(ctx context.Context) (apply.Step, error) {
 		return apply.Step{}, nil
 	}
 	step.Action = provider.ActionUpdate
+	return step, nil
+}
+
+// planCreation completes the step for an object that is absent, or whose namesake, current, is being deleted.
+func (c *change) planCreation(ctx context.Context, step apply.Step, current *unstructured.Unstructured) (apply.Step, error) {
+	if current != nil && (c.version != "" || c.uid != "") {
+		return step, provider.Errorf(provider.ErrConflict, "it is being deleted")
+	}
+	step.Action = provider.ActionCreate
+	if current != nil {
+		step.Pending = provider.AsError(finalizing(current)).Message
+		return step, nil
+	}
+	// Other refusals may be for want of something else in the set: a Namespace, a Role, a ServiceAccount.
+	if _, err := c.submit(ctx, nil, client.DryRunAll); isMalformed(err) {
+		return step, err
+	}
 	return step, nil
 }
 
@@ -92,7 +97,7 @@ func (c *change) submit(ctx context.Context, current *unstructured.Unstructured,
 
 func (c *change) do(ctx context.Context) error {
 	start := time.Now()
-	return c.settle(ctx, c.Ref(), c.request.NoWait, func(ctx context.Context) error {
+	return c.repeatUntilDone(ctx, c.Ref(), c.request.NoWait, func(ctx context.Context) error {
 		err := c.attempt(ctx)
 		if meta.IsNoMatchError(err) && time.Since(start) < kindDelay {
 			return provider.Errorf(provider.ErrInProgress, "the cluster does not serve this kind yet")
@@ -101,6 +106,7 @@ func (c *change) do(ctx context.Context) error {
 	})
 }
 
+// attempt reads the object, and writes it unless an earlier attempt or another writer has made the change.
 func (c *change) attempt(ctx context.Context) error {
 	current, err := c.read(ctx)
 	if err != nil {
@@ -122,13 +128,18 @@ func (c *change) attempt(ctx context.Context) error {
 	if unexpected != nil {
 		return unexpected
 	}
+	return c.write(ctx, current)
+}
 
+// write applies the object over current, and keeps what undo will need.
+func (c *change) write(ctx context.Context, current *unstructured.Unstructured) error {
 	if !c.doubtful {
 		c.before = current
 	}
-	write, done := lingering(ctx)
+	write, done := withWriteGrace(ctx)
 	defer done()
-	c.after, err = c.submit(write, current)
+	after, err := c.submit(write, current)
+	c.after = after
 	c.doubtful = c.doubtful || inDoubt(err)
 	if current == nil && apierrors.IsNotFound(err) {
 		return provider.Invalid("metadata", "%v", err)
@@ -149,9 +160,10 @@ func (c *change) undo(ctx context.Context) ([]string, error) {
 	if c.after == nil && !c.doubtful {
 		return nil, nil
 	}
-	return nil, c.settle(ctx, c.Ref(), false, c.revert)
+	return nil, c.repeatUntilDone(ctx, c.Ref(), false, c.revert)
 }
 
+// revert makes one attempt to take the write back: it deletes what was created, or restores what was changed.
 func (c *change) revert(ctx context.Context) error {
 	current, err := c.read(ctx)
 	if err != nil {
@@ -176,14 +188,18 @@ func (c *change) revert(ctx context.Context) error {
 		}
 		c.after = current
 	}
-	manager := c.config.FieldManager
-	if c.before == nil {
-		if !c.sameFields(current, c.after) || hasContent(ownership(current, manager).others) {
-			return errOtherWriter()
-		}
-		return c.remove(ctx, current)
+	if c.before != nil {
+		return c.restore(ctx, current)
 	}
+	if !c.sameFields(current, c.after) || hasContent(ownership(current, c.config.FieldManager).others) {
+		return errOtherWriter()
+	}
+	return c.remove(ctx, current)
+}
 
+// restore applies the earlier values of the fields that we owned, and of those that the write took from others.
+func (c *change) restore(ctx context.Context, current *unstructured.Unstructured) error {
+	manager := c.config.FieldManager
 	before := ownership(c.before, manager)
 	after := ownership(c.after, manager)
 	taken := before.others.Difference(after.others).Intersection(after.ours)
@@ -195,7 +211,7 @@ func (c *change) revert(ctx context.Context) error {
 		return errOtherWriter()
 	}
 	c.name(config)
-	_, err = c.send(ctx, config, current)
+	_, err := c.send(ctx, config, current)
 	return err
 }
 

@@ -27,8 +27,11 @@ type deletion struct {
 
 func (d *deletion) plan(ctx context.Context) (apply.Step, error) {
 	current, err := d.read(ctx)
-	if err != nil || current == nil || (d.request.Prune && d.setOf(current) != d.request.Set) {
+	if err != nil || current == nil {
 		return apply.Step{}, err
+	}
+	if d.request.Prune && d.setOf(current) != d.request.Set {
+		return apply.Step{}, nil
 	}
 	d.planned = current.GetUID()
 	step := apply.Step{Change: provider.Change{Action: provider.ActionDelete}, Do: d.do, Undo: d.undo}
@@ -40,7 +43,7 @@ func (d *deletion) plan(ctx context.Context) (apply.Step, error) {
 }
 
 func (d *deletion) do(ctx context.Context) error {
-	return d.settle(ctx, d.Ref(), d.request.NoWait, func(ctx context.Context) error {
+	return d.repeatUntilDone(ctx, d.Ref(), d.request.NoWait, func(ctx context.Context) error {
 		current, err := d.read(ctx)
 		if err != nil || current == nil || current.GetUID() != d.planned {
 			return err
@@ -60,9 +63,10 @@ func (d *deletion) undo(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	var lost []string
-	err := d.settle(ctx, d.Ref(), false, func(ctx context.Context) error {
+	err := d.repeatUntilDone(ctx, d.Ref(), false, func(ctx context.Context) error {
 		current, err := d.read(ctx)
-		if err != nil || (current != nil && current.GetUID() == d.planned && current.GetDeletionTimestamp() == nil) {
+		intact := current != nil && current.GetUID() == d.planned && current.GetDeletionTimestamp() == nil
+		if err != nil || intact {
 			return err
 		}
 		lost = []string{"its UID, its status and the objects that it owned or held"}

@@ -41,14 +41,15 @@ func isFieldConflict(err error) bool {
 // isRace reports that the object changed between a read and the write that was based on it.
 func isRace(err error) bool {
 	cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid)
-	return (apierrors.IsConflict(err) && !isFieldConflict(err)) || apierrors.IsAlreadyExists(err) || cause.Field == "metadata.uid"
+	staleVersion := apierrors.IsConflict(err) && !isFieldConflict(err)
+	return staleVersion || apierrors.IsAlreadyExists(err) || cause.Field == "metadata.uid"
 }
 
 // isMalformed reports that the object itself is at fault. The server answers
 // 500 to an apply with an unknown field or a value of the wrong type.
 func isMalformed(err error) bool {
-	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
-		(err != nil && strings.Contains(err.Error(), "failed to create typed patch object"))
+	breaksSchema := err != nil && strings.Contains(err.Error(), "failed to create typed patch object")
+	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || breaksSchema
 }
 
 // inDoubt reports whether a write that ended with err may have been made.

@@ -112,7 +112,8 @@ func selects(element fieldpath.PathElement, item any) bool {
 
 // differences lists the values that differ, in order of their paths. A list counts as one value.
 func differences(from, to *unstructured.Unstructured) []provider.FieldChange {
-	from, to = from.DeepCopy(), to.DeepCopy()
+	from = from.DeepCopy()
+	to = to.DeepCopy()
 	forgetIdentity(from)
 	forgetIdentity(to)
 	return appendDifferences(nil, "", from.Object, to.Object)

@@ -81,7 +81,7 @@ func (c *Cluster) Current(ctx context.Context, set string, kinds []schema.GroupV
 	for _, kind := range kinds {
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		err := c.settle(ctx, provider.Ref{Kind: kindOf(kind)}, false, func(ctx context.Context) error {
+		err := c.repeatUntilDone(ctx, provider.Ref{Kind: kindOf(kind)}, false, func(ctx context.Context) error {
 			err := c.kube.List(ctx, list, append([]client.ListOption{client.MatchingLabels{LabelSet: set}}, options...)...)
 			if meta.IsNoMatchError(err) {
 				return nil

@@ -37,7 +37,8 @@ func newObject(c *Cluster, obj client.Object) *object {
 		o.invalid = provider.Invalid("object", "is nil")
 		return o
 	}
-	o.version, o.uid = obj.GetResourceVersion(), obj.GetUID()
+	o.version = obj.GetResourceVersion()
+	o.uid = obj.GetUID()
 	kind, err := c.kube.GroupVersionKindFor(obj)
 	if err != nil {
 		o.desired.SetName(obj.GetName())
@@ -92,7 +93,7 @@ func (o *object) Ref() provider.Ref {
 
 func (o *object) Plan(ctx context.Context, req apply.Request) (apply.Step, error) {
 	var step apply.Step
-	err := o.settle(ctx, o.Ref(), req.NoWait, func(ctx context.Context) error {
+	err := o.repeatUntilDone(ctx, o.Ref(), req.NoWait, func(ctx context.Context) error {
 		if o.invalid != nil {
 			return o.invalid
 		}
@@ -200,7 +201,7 @@ func (o *object) send(ctx context.Context, config, current *unstructured.Unstruc
 func (o *object) remove(ctx context.Context, current *unstructured.Unstructured) error {
 	uid := current.GetUID()
 	if current.GetDeletionTimestamp() == nil {
-		write, done := lingering(ctx)
+		write, done := withWriteGrace(ctx)
 		defer done()
 		// Background is kubectl's policy. Some kinds' own default orphans their Pods.
 		err := o.kube.Delete(write, o.stub(), client.PropagationPolicy("Background"),

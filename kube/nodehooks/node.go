@@ -110,7 +110,7 @@ func (h *Hooks) list(ctx context.Context) (*nodeList, error) {
 	return l, nil
 }
 
-// machine is a provider ID of the form scheme://place/path, without its place.
+// machine is a provider ID of the form scheme://place/path, without its place, which is a region or the like.
 type machine struct{ scheme, path string }
 
 func machineOf(providerID string) (m machine, place string) {
@@ -124,7 +124,9 @@ func machineOf(providerID string) (m machine, place string) {
 func sameMachine(a, b string) bool {
 	machineA, placeA := machineOf(a)
 	machineB, placeB := machineOf(b)
-	return a == b || (machineA == machineB && machineA.path != "" && (placeA == "" || placeB == ""))
+	samePath := machineA == machineB && machineA.path != ""
+	placeLeftOut := placeA == "" || placeB == ""
+	return a == b || (samePath && placeLeftOut)
 }
 
 // failure classifies an error of the API server. A Node that has just changed or gone is worth another look.

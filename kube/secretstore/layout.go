@@ -21,7 +21,7 @@ const (
 
 	labelOwner     = "muster-owner"
 	annotationName = "muster-group"
-	// annotationReplaces makes every Put a change: the server gives no new version to a write that is none.
+	// annotationReplaces makes every Put a change: the server gives no new version to a write that changes nothing.
 	annotationReplaces = "muster-replaces"
 
 	// A Secret has one of the first two.
@@ -65,7 +65,8 @@ func encode(r groups.Record) (*corev1.Secret, error) {
 		w := gzip.NewWriter(&packed)
 		_, _ = w.Write(data) // A Buffer never fails.
 		_ = w.Close()
-		key, data = keyCompressed, packed.Bytes()
+		key = keyCompressed
+		data = packed.Bytes()
 	}
 	if len(r.Data) > maxRecord || len(data)+len(r.UserData) > corev1.MaxSecretSize {
 		field := "size"
@@ -146,5 +147,7 @@ func decompress(packed []byte) ([]byte, error) {
 }
 
 func identify(r *groups.Record, stored *metav1.ObjectMeta) {
-	r.ID, r.Revision, r.CreatedAt = string(stored.UID), stored.ResourceVersion, stored.CreationTimestamp.UTC()
+	r.ID = string(stored.UID)
+	r.Revision = stored.ResourceVersion
+	r.CreatedAt = stored.CreationTimestamp.UTC()
 }

@@ -87,8 +87,10 @@ func (s *Store) List(ctx context.Context, q groups.Query) ([]groups.Record, erro
 		owner := secret.Labels[labelOwner]
 		name := secret.Annotations[annotationName]
 		// A copy under another name, such as a backup, is no record.
-		if secret.Name != secretName(owner, name) || secret.DeletionTimestamp != nil ||
-			(q.Owner != "" && owner != q.Owner) || (q.Name != "" && name != q.Name) {
+		isRecord := secret.Name == secretName(owner, name) && secret.DeletionTimestamp == nil
+		owned := q.Owner == "" || owner == q.Owner
+		named := q.Name == "" || name == q.Name
+		if !isRecord || !owned || !named {
 			continue
 		}
 		r := decode(secret, owner, name)

@@ -17,8 +17,8 @@ const (
 	writeGrace = 5 * time.Second
 )
 
-// settle repeats pass, which reads before it writes, while it is in progress or fails temporarily.
-func (c *Cluster) settle(ctx context.Context, ref provider.Ref, noWait bool, pass func(context.Context) error) error {
+// repeatUntilDone repeats pass, which reads before it writes, while it is in progress or fails temporarily.
+func (c *Cluster) repeatUntilDone(ctx context.Context, ref provider.Ref, noWait bool, pass func(context.Context) error) error {
 	start := time.Now()
 	poll := func(ctx context.Context) (status retry.Status[struct{}], _ error) {
 		err := pass(ctx)
@@ -56,10 +56,10 @@ func (c *Cluster) settle(ctx context.Context, ref provider.Ref, noWait bool, pas
 	return e
 }
 
-// lingering returns a context that ends a little after ctx. A set cancels its
+// withWriteGrace returns a context that ends a little after ctx. A set cancels its
 // other steps when one fails, and a write that is cut off could land after the
 // rollback has looked for it.
-func lingering(ctx context.Context) (context.Context, func()) {
+func withWriteGrace(ctx context.Context) (context.Context, func()) {
 	if ctx.Err() != nil {
 		return ctx, func() {}
 	}

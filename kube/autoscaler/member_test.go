@@ -1,0 +1,40 @@
+package autoscaler
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/muster/muster/kube/autoscaler/internal/wire"
+	"github.com/muster/muster/provider"
+)
+
+func TestMemberStates(t *testing.T) {
+	const id = "mock:///i-1"
+	standIn := placeholder("web", "a")
+	stockout := provider.Errorf(provider.ErrOutOfCapacity, "no room")
+	for _, tt := range []struct {
+		name      string
+		member    provider.Member
+		id        string
+		state     wire.State
+		failed    bool
+		mayBeNode bool
+	}{
+		{"unborn", provider.Member{State: provider.StateUnborn}, standIn, wire.State_STATE_CREATING, false, false},
+		{"pending", provider.Member{ProviderID: id, State: provider.StatePending}, id, wire.State_STATE_CREATING, false, false},
+		{"running", provider.Member{ProviderID: id, State: provider.StateRunning}, id, wire.State_STATE_RUNNING, false, true},
+		{"stockout", provider.Member{ProviderID: id, State: provider.StateFailed, Error: stockout}, standIn, wire.State_STATE_CREATING, true, false},
+		{"unknown", provider.Member{ProviderID: id, State: provider.StateUnknown}, id, wire.State_STATE_RUNNING, false, true},
+		{"unknown and leaving", provider.Member{ProviderID: id, State: provider.StateUnknown, Leaving: true}, id, wire.State_STATE_DELETING, false, true},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			tt.member.ID = "a"
+			got := instanceOf("web", &tt.member)
+			assert.Equal(t, tt.id, got.Id)
+			assert.Equal(t, tt.state, got.Status.State)
+			assert.Equal(t, tt.failed, got.Status.Failure != nil)
+			assert.Equal(t, tt.mayBeNode, mayBeNode(&tt.member))
+		})
+	}
+}
