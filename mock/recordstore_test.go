@@ -8,5 +8,5 @@ import (
 )
 
 func TestStore(t *testing.T) {
-	providertest.RunStore(t, func(*testing.T) groups.Store { return store{New(Config{})} })
+	providertest.RunStore(t, func(*testing.T) groups.Store { return recordStore{New(Config{})} })
 }
