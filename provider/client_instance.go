@@ -42,6 +42,7 @@ func (n *InstanceClient) CanonicalID(providerID string) (string, error) {
 	if err != nil {
 		e := AsError(err).as(ErrInvalid)
 		e.Field = cmp.Or(e.Field, "providerID")
+		e.Message = shorten(e.Message)
 		return "", e
 	}
 	return id, nil

@@ -107,7 +107,10 @@ func (j *job[R, G]) noteProgress(step Step, results *writeResults) (repeats int)
 	}
 	slices.Sort(results.made)
 	state := digest(results.made) + digest(step.Changes) + j.task.inputs()
-	repeats = p.count(state)
+	// A step that was cut short for other calls' sake has to begin with the same writes again.
+	if !results.noToken && !results.yielded {
+		repeats = p.count(state)
+	}
 	if step.Total > 0 {
 		// Members that fail or vanish bring new writes for ever, so only the counts tell of progress.
 		state = fmt.Sprint(step.Waiting, step.Done, step.Total, results.named)

@@ -194,3 +194,15 @@ func TestABodyThatCanBeReadOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestNoWaitGetsItsShareOfWriteTokens(t *testing.T) {
+	const round = 20 * time.Second
+	besideAHog(t, round, func(t *testing.T, client *provider.Client) {
+		start := time.Now()
+		assert.NoError(t, reconcile(t, func(opts ...provider.CallOption) error {
+			_, err := client.NodeGroups.Ensure(t.Context(), web(3), opts...)
+			return err
+		}))
+		assert.Less(t, time.Since(start), 5*round, "the other group needs twenty rounds")
+	})
+}

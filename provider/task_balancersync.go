@@ -49,8 +49,8 @@ type balancerSync struct {
 	listedAt        time.Time
 	// beganAt and inStepAt are when the state last became syncUnderWay and syncInStep.
 	beganAt, inStepAt time.Time
-	// listFailingSince is when lists of the load balancers began to fail, or zero.
-	listFailingSince time.Time
+	// listFailingSince is when lists of the load balancers began to fail, or zero. listFailedAt is when one last did.
+	listFailingSince, listFailedAt time.Time
 
 	// released holds the provider IDs of the machines that have passed
 	// BeforeRemove, and the summaries of the writes that detach a part of the group.
@@ -59,7 +59,10 @@ type balancerSync struct {
 	groupGoes bool
 }
 
-func (s *balancerSync) worthKeeping() bool { return time.Since(s.listedAt) < trustBalancersFor }
+// worthKeeping reports that the client has kept watch: it has lately listed the load balancers, or tried to.
+func (s *balancerSync) worthKeeping() bool {
+	return !s.listedAt.IsZero() && time.Since(latest(s.listedAt, s.listFailedAt)) < 2*trustBalancersFor
+}
 
 // release takes what the writes remove out of the wanted backends. It reports
 // whether any of that can be in a load balancer.
@@ -213,6 +216,9 @@ func (s *balancerSync) listFailed(f *followers, err error) error {
 	}
 	outage := AsError(err).Code == ErrUnavailable && time.Since(s.listFailingSince) >= outageAfter
 	hadNone := len(s.listed) == 0 && s.worthKeeping() && !f.client().backends.named(f.group)
+	if hadNone {
+		s.listFailedAt = time.Now()
+	}
 	if outage && hadNone {
 		return nil
 	}

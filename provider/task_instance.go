@@ -60,7 +60,11 @@ func (n *InstanceClient) viewByID(ctx context.Context, providerID string) (*inst
 	if err != nil && !errors.Is(err, ErrNotFound) {
 		return nil, err
 	}
-	return &instanceView{instances: n, current: found}, nil
+	v := &instanceView{instances: n, current: found}
+	if found == nil && n.known.awaitedID(providerID) {
+		v.awaited = providerID
+	}
+	return v, nil
 }
 
 func (t *instanceTask) read(ctx context.Context) (View[Instance, instanceGoal], error) {
@@ -97,7 +101,7 @@ func (t *instanceTask) readByName(ctx context.Context) (*instanceView, error) {
 		return v, err
 	}
 	if n.known.awaited(t.job.name) {
-		v.awaited = true
+		v.awaited = t.job.name
 		return v, nil
 	}
 	v.current, err = n.confirmAbsence(ctx, t.job.name)

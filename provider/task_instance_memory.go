@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/internal/expiring"
@@ -28,6 +29,8 @@ type knownInstance struct {
 	// sentAt is when the client last sent a create. unanswered counts those in a row that gave no ID.
 	sentAt     time.Time
 	unanswered int
+	// token is the one that the last create was sent with.
+	token string
 	// accepted is true if the last create succeeded, with an ID or without.
 	accepted bool
 	// gone is true once the instance is being deleted, or the cloud has said by ID that it has been.
@@ -78,16 +81,23 @@ func (k knownInstances) awaited(name string) bool {
 	return known.providerID != "" && k.lag.Young(known.sentAt)
 }
 
+// awaitedID is like awaited, for a provider ID.
+func (k knownInstances) awaitedID(providerID string) bool {
+	return slices.ContainsFunc(k.byName.Values(), func(known knownInstance) bool {
+		return known.providerID == providerID && k.lag.Young(known.sentAt)
+	})
+}
+
 // inDoubt reports that a create which gave no ID may yet show.
 func (k knownInstances) inDoubt(name string) bool {
 	known, _ := k.byName.Get(name)
 	return k.lag.InDoubt(known.sentAt, known.unanswered, known.accepted)
 }
 
-// mayCreate reports that a create cannot make a second instance of that name.
-func (k knownInstances) mayCreate(name string) bool {
+// mayCreate reports that a create with that token cannot make a second instance of that name.
+func (k knownInstances) mayCreate(name, token string) bool {
 	known, _ := k.byName.Get(name)
-	return !k.inDoubt(name) || (k.repeatable && !known.accepted)
+	return !k.inDoubt(name) || (k.repeatable && !known.accepted && token == known.token)
 }
 
 // confirmAbsence asks by ID for an instance that a list lacks, since a list can be
@@ -115,23 +125,30 @@ func (n *InstanceClient) create(ctx context.Context, goal InstanceGoal) (Step, e
 	known, _ := k.byName.Get(goal.Name)
 	// Every process derives the same token at first, so that the cloud can tell their requests for one.
 	goal.Token = digest([]string{goal.Owner, goal.Name, digest(goal.Spec), known.salt})
+	if !k.mayCreate(goal.Name, goal.Token) {
+		return Step{Waiting: cloudToShow(goal.Name)}, nil
+	}
 	var providerID string
 	goal.Created = func(id string) { providerID = id }
 
 	step, err := n.driver.Next(ctx, goal)
 	step.afterCommits(func(ctx context.Context, operation Operation, err error) Operation {
-		k.sent(goal.Name, providerID, AsError(err), ctx.Err() != nil)
-		return operation.onFailure(func(e *Error) { k.sent(goal.Name, "", e.as(ErrFailed), false) })
+		k.sent(goal, providerID, AsError(err), ctx.Err() != nil)
+		return operation.onFailure(func(e *Error) { k.sent(goal, "", e.as(ErrFailed), false) })
 	})
 	return step, err
 }
 
 // sent notes how a create ended.
-func (k knownInstances) sent(name, providerID string, e *Error, interrupted bool) {
-	k.byName.Update(name, func(known *knownInstance) {
+func (k knownInstances) sent(goal InstanceGoal, providerID string, e *Error, interrupted bool) {
+	k.byName.Update(goal.Name, func(known *knownInstance) {
 		switch {
 		case e == nil || e.Code == ErrUnavailable || interrupted:
-			*known = knownInstance{providerID: providerID, sentAt: time.Now(), unanswered: known.unanswered, accepted: e == nil, salt: known.salt}
+			known.providerID = providerID
+			known.sentAt = time.Now()
+			known.token = goal.Token
+			known.accepted = e == nil
+			known.gone = false
 			if providerID == "" {
 				known.unanswered++
 			}

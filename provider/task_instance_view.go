@@ -12,8 +12,8 @@ type instanceView struct {
 	instances *InstanceClient
 	current   *Instance
 	twins     []Instance
-	// awaited is true if the client has just created the instance, and lists do not show it.
-	awaited bool
+	// awaited is the instance's name or ID, if the client has just created it and reads do not show it.
+	awaited string
 }
 
 func (v *instanceView) Observed() *Instance { return v.current }
@@ -24,6 +24,8 @@ func (v *instanceView) Next(ctx context.Context, goal instanceGoal) (Step, error
 		goal.Membership = v.current.Status.Membership
 	}
 	switch group := goal.Membership.NodeGroup; {
+	case v.awaited != "":
+		return Step{Accepted: !goal.Delete, Waiting: cloudToShow(v.awaited)}, nil
 	case goal.Name == "":
 		// Deleting by ID what had already gone.
 		return Step{Accepted: true}, nil
@@ -63,18 +65,17 @@ func (v *instanceView) next(ctx context.Context, goal instanceGoal) (Step, error
 
 func (v *instanceView) nextWithoutInstance(ctx context.Context, goal InstanceGoal) (Step, error) {
 	n := v.instances
-	toShow := fmt.Sprintf("the cloud to show instance %q", goal.Name)
 	switch {
-	case v.awaited:
-		return Step{Accepted: !goal.Delete, Waiting: toShow}, nil
-	case goal.Delete && n.known.inDoubt(goal.Name):
-		return Step{Waiting: toShow}, nil
-	case goal.Delete:
-		return n.driver.Next(ctx, goal)
-	case !n.known.mayCreate(goal.Name):
-		return Step{Waiting: toShow}, nil
+	case !goal.Delete:
+		return n.create(ctx, goal)
+	case n.known.inDoubt(goal.Name):
+		return Step{Waiting: cloudToShow(goal.Name)}, nil
 	}
-	return n.create(ctx, goal)
+	return n.driver.Next(ctx, goal)
+}
+
+func cloudToShow(instance string) string {
+	return fmt.Sprintf("the cloud to show instance %q", instance)
 }
 
 func (v *instanceView) failure() *Error {

@@ -152,7 +152,6 @@ func (r *resolver) addMembers(t *Targets, group groupTargets) error {
 // released reports that the member has passed BeforeRemove. It is not even kept
 // then, since a stale read of the load balancer would put it back.
 func (r *resolver) released(m Member) bool {
-
 	return m.Leaving && r.client().backends.released.Has(m.ProviderID)
 }
 

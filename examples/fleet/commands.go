@@ -22,7 +22,7 @@ func (f *fleet) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	changes, err := set.Plan(ctx)
+	changes, err := set.Review(ctx)
 	if err != nil {
 		return err
 	}

@@ -24,8 +24,8 @@ type Pool struct {
 	free  int
 	held  map[string]int
 	queue []*request
-	// turnedAway says when TryAcquire last failed for a holder. Such a holder is
-	// in no queue, so it would never get a token unless one were kept for it.
+	// turnedAway holds those for whom TryAcquire has failed, with when they last asked.
+	// Such a holder is in no queue, so it would never get a token unless one were kept for it.
 	turnedAway map[string]time.Time
 }
 
@@ -104,7 +104,11 @@ func (p *Pool) dispatch() {
 		p.queue = slices.Delete(p.queue, i, i+1)
 		p.free--
 		p.held[r.holder]++
-		delete(p.turnedAway, r.holder)
+		if _, reserved := p.turnedAway[r.holder]; reserved && !r.patient {
+			p.turnedAway[r.holder] = time.Now() // Its next write comes after this token is back.
+		} else {
+			delete(p.turnedAway, r.holder)
+		}
 		r.answer <- nil
 	}
 	p.queue = slices.DeleteFunc(p.queue, func(r *request) bool {

@@ -64,10 +64,16 @@ func (s *Set) Prune(current ...Resource) { s.prune = append(s.prune, current...)
 // writes nothing. With an error it returns the changes that it could work out,
 // such as one that needs [provider.AllowReplace].
 func (s *Set) Plan(ctx context.Context) ([]provider.Change, error) {
+	changes, err := s.Review(ctx)
+	return slices.DeleteFunc(changes, func(c provider.Change) bool { return c.Action == provider.ActionNone }), err
+}
+
+// Review is like Plan, but also has the resources that need nothing and have warnings.
+func (s *Set) Review(ctx context.Context) ([]provider.Change, error) {
 	r, err := s.plan(ctx)
 	var changes []provider.Change
 	for _, n := range r.nodes {
-		if n.result.Action != provider.ActionNone {
+		if n.result.Action != provider.ActionNone || len(n.result.Warnings) > 0 {
 			changes = append(changes, n.result.Change)
 		}
 	}

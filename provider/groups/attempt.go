@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/parallel"
+	"github.com/muster/muster/internal/readlag"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
 )
@@ -40,9 +41,12 @@ func now() instant                   { return instant(time.Now().UnixMilli()) }
 func (i instant) time() time.Time    { return time.UnixMilli(int64(i)) }
 func (i instant) age() time.Duration { return time.Since(i.time()) }
 
-// corrected returns now in place of a time that only a fast clock can have written.
+// ahead reports that only a fast clock can have written the time.
+func (i instant) ahead() bool { return i.age() < -clockSlack }
+
+// corrected returns now in place of a time that is ahead.
 func (i instant) corrected() instant {
-	if i.age() < -clockSlack {
+	if i.ahead() {
 		return now()
 	}
 	return i
@@ -55,6 +59,11 @@ type claim struct {
 }
 
 func (c claim) live() bool { return c.By != "" && c.At.age() < claimLasts }
+
+// mayBearFruit reports that a create sent under the claim may have made a machine that reads do not show yet.
+func (c claim) mayBearFruit(lag readlag.Window) bool {
+	return c.By != "" && lag.Young(c.At.time().Add(renewClaimAfter))
+}
 
 // attempt is what a record keeps of a member's latest create.
 type attempt struct {
@@ -202,6 +211,11 @@ func (d *driver) mayResend(m *member) bool {
 // claimedByOther reports that another process may be creating the machines of the unborn members.
 func (v *view) claimedByOther() bool {
 	return v.record != nil && v.record.Claim.live() && v.record.Claim.By != v.id
+}
+
+// othersCreatesInDoubt reports that a process which did not give up its claim may have left such machines.
+func (v *view) othersCreatesInDoubt() bool {
+	return v.record != nil && !v.claimedByUs() && v.record.Claim.mayBearFruit(v.lag)
 }
 
 func (v *view) claimedByUs() bool { return v.record != nil && v.record.Claim.By == v.id }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster/muster/internal/readlag"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
@@ -18,6 +19,10 @@ const (
 	suffixLetters = "bcdfghjklmnpqrstvwxz2456789"
 	// maxMessage bounds a recorded failure, in bytes.
 	maxMessage = 500
+	// A machine that is lost within infancy of first being due to show probably never ran.
+	// After maxVanished such rounds in a row, the next machines wait out a back-off.
+	infancy     = 5 * time.Minute
+	maxVanished = 2
 )
 
 // failureBackOff spaces the attempts of members that did not get a machine.
@@ -29,12 +34,13 @@ type draft struct {
 	*record
 	members []*member
 	hash    string
+	lag     readlag.Window
 	// described is the list that group last returned, whose memory it uses again.
 	described []provider.Member
 }
 
 func (v *view) newDraft(goal provider.NodeGroupGoal) *draft {
-	d := &draft{record: &record{Set: goal.Set, Sizes: roster.Sizes{"": 0}, Location: v.location()}}
+	d := &draft{record: &record{Set: goal.Set, Sizes: roster.Sizes{"": 0}, Location: v.location()}, lag: v.lag}
 	if v.record != nil {
 		d.record = v.record.withoutMembers()
 	} else if goal.Spec != nil {
@@ -322,6 +328,29 @@ func (d *draft) move(ready map[string]bool) {
 	if len(moves.Add) == 0 {
 		return
 	}
+	d.noteVanished(d.add(moves.Add))
+}
+
+// noteVanished has new members wait if their predecessors keep vanishing. A create
+// that fails through its operation looks so to every process but the one that sent it.
+func (d *draft) noteVanished(added []*member) {
+	lostYoung := func(m *member) bool {
+		return m.phase() == phaseLost && m.Attempt.At.age() < time.Duration(d.lag)+infancy
+	}
+	if !slices.ContainsFunc(d.members, lostYoung) {
+		return
+	}
+	d.Vanished++
+	if d.Vanished <= maxVanished {
+		return
+	}
+	for _, m := range added {
+		d.fail(m, provider.Errorf(provider.ErrFailed, "machines have vanished soon after their creation %d times in a row", d.Vanished))
+	}
+}
+
+// add makes a new member in each of the zones.
+func (d *draft) add(zones []string) (added []*member) {
 	used := make(map[string]bool, len(d.members)+len(d.Gone))
 	for _, m := range d.members {
 		used[m.Name] = true
@@ -329,14 +358,16 @@ func (d *draft) move(ready map[string]bool) {
 	for _, t := range slices.Concat(d.Gone, d.Lost) {
 		used[t.Name] = true
 	}
-	for _, zone := range moves.Add {
+	for _, zone := range zones {
 		name := memberName(d.Spec.Name)
 		for used[name] {
 			name = memberName(d.Spec.Name)
 		}
 		used[name] = true
-		d.members = append(d.members, &member{entry: entry{Name: name, Zone: zone}})
+		added = append(added, &member{entry: entry{Name: name, Zone: zone}})
 	}
+	d.members = append(d.members, added...)
+	return added
 }
 
 func memberName(group string) string {
@@ -355,6 +386,7 @@ func (d *draft) retryDue() bool {
 
 func (d *draft) resetBackOff() {
 	d.Attempts = 0
+	d.Vanished = 0
 	d.RetryAt = time.Time{}
 }
 

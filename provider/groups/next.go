@@ -14,13 +14,16 @@ const maxSpecBytes = 4 << 20
 
 // Next implements [provider.View].
 func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.Step, error) {
-	if goal.Delete || (v.record != nil && v.record.Deleting) {
-		return v.newStepBuilder(provider.NodeGroupGoal{}).deletion(ctx, goal.Delete), nil
-	}
 	b := v.newStepBuilder(goal)
 	d := b.draft
+	if d.Deleting {
+		return b.deletion(ctx, goal.Delete), nil
+	}
 	if err := d.learnLocation(v.location(), v.purpose == toAdopt); err != nil {
 		return provider.Step{}, err
+	}
+	if goal.Delete {
+		return b.deletion(ctx, true), nil
 	}
 	d.learn()
 	named, err := d.resolve(slices.Concat(goal.Remove, goal.Replace))
@@ -189,7 +192,7 @@ func (b *stepBuilder) deletion(ctx context.Context, asked bool) provider.Step {
 		// A stray may belong to a new group of this name. Then this record has gone, and writing it fails.
 		hasStrays := slices.ContainsFunc(b.draft.members, func(m *member) bool { return m.stray })
 		worthSaving := !marked || v.confirmedAbsence || hasStrays || v.claimedByUs()
-		if v.record == nil || !worthSaving {
+		if v.record == nil || (!worthSaving && !v.record.fromFastClock()) {
 			return b.assemble()
 		}
 		b.draft.bury(gone)

@@ -44,6 +44,8 @@ type record struct {
 
 	// Lost are the members whose machines vanished. One that comes back is taken back in.
 	Lost []tombstone `json:"lost,omitempty"`
+	// Vanished counts the rounds in a row in which machines were lost soon after their creation.
+	Vanished int `json:"vanished,omitempty"`
 	// Location is where the machines are. In a record of release 1 it is unset until one has been seen.
 	Location location `json:"location,omitzero"`
 	Claim    claim    `json:"claim,omitzero"`
@@ -199,7 +201,7 @@ func (r record) header() Record {
 func (r *record) forgetOld(lag readlag.Window) {
 	r.Gone = recent(r.Gone)
 	r.Lost = recent(r.Lost)
-	if !r.Claim.live() {
+	if !r.Claim.live() && !r.Claim.mayBearFruit(lag) {
 		r.Claim = claim{}
 	}
 	for i := range r.Members {
@@ -207,6 +209,11 @@ func (r *record) forgetOld(lag readlag.Window) {
 			e.Attempt.At = 0
 		}
 	}
+}
+
+// fromFastClock reports that the record has a time which has to be corrected.
+func (r *record) fromFastClock() bool {
+	return r.Claim.At.ahead() || slices.ContainsFunc(r.Members, func(e entry) bool { return e.Attempt.At.ahead() })
 }
 
 func recent(tombstones []tombstone) []tombstone {

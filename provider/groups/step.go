@@ -47,7 +47,8 @@ type stepBuilder struct {
 }
 
 func (v *view) newStepBuilder(goal provider.NodeGroupGoal) *stepBuilder {
-	b := &stepBuilder{view: v, draft: v.newDraft(goal), acceptOnly: goal.AcceptOnly, gone: map[*member]bool{}}
+	b := &stepBuilder{view: v, draft: v.newDraft(goal), gone: map[*member]bool{}}
+	b.acceptOnly = goal.AcceptOnly && !goal.Delete && !b.draft.Deleting
 	b.summary.upkept.except = map[string]bool{}
 	return b
 }
@@ -130,8 +131,10 @@ func (b *stepBuilder) mustAwait(m *member) bool {
 		return true
 	case machineless && v.claimedByOther():
 		return true
+	case machineless && (m.Leaving || b.draft.Deleting):
+		return v.othersCreatesInDoubt()
 	}
-	return machineless && b.acceptOnly && !m.Leaving
+	return machineless && b.acceptOnly
 }
 
 func (b *stepBuilder) await(m *member) {
