@@ -101,6 +101,10 @@ func TestPool(t *testing.T) {
 		assert.True(t, waiting(hog))
 		assert.NoError(t, pool.TryAcquire(t.Context(), "other"))
 		pool.Release("other")
+		assert.NoError(t, pool.TryAcquire(t.Context(), "other"), "and for its next write")
+		pool.Release("other")
+		assert.True(t, waiting(hog))
+		pool.Release("hog")
 		assert.NoError(t, <-hog)
 	})
 	bubble(t, "but never more than half, and not for ever", func(t *testing.T) {
