@@ -47,6 +47,8 @@ func NewClient(p Provider, options Options) (*Client, error) {
 		return nil, err
 	}
 	options.Retry = options.Retry.WithDefaults()
+	capabilities := p.Capabilities().clone()
+	options.Bootstrap = checkedBootstraps(options.Bootstrap, capabilities.MaxUserData)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.ParallelWrites = cmp.Or(options.ParallelWrites, defaultParallelWrites)
 	options.RequestTimeout = cmp.Or(options.RequestTimeout, defaultRequestTimeout)
@@ -54,7 +56,7 @@ func NewClient(p Provider, options Options) (*Client, error) {
 
 	c := &Client{
 		provider:     p,
-		capabilities: p.Capabilities().clone(),
+		capabilities: capabilities,
 		options:      options,
 		limiter:      rate.NewLimiter(rate.Inf, 0),
 		writeTokens:  turns.NewPool(options.ParallelWrites),

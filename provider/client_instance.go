@@ -147,7 +147,9 @@ func (n *InstanceClient) Plan(ctx context.Context, spec InstanceSpec, opts ...Ca
 		if err != nil {
 			return nil, err
 		}
-		return t.job.plan(ctx, Diff(InstanceSpec{Name: spec.Name}, *t.wanted.Spec))
+		plan, err := t.job.plan(ctx, Diff(InstanceSpec{Name: spec.Name}, *t.wanted.Spec))
+		plan.warn(n.client.extensionWarnings(spec.Extensions))
+		return plan, err
 	})
 }
 

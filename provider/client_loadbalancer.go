@@ -34,13 +34,15 @@ func (l *LoadBalancerClient) Validate(spec LoadBalancerSpec) error {
 // it returns both the plan and that error.
 func (l *LoadBalancerClient) Plan(ctx context.Context, spec LoadBalancerSpec, opts ...CallOption) (*Plan[LoadBalancer], error) {
 	return invoke(ctx, l.client, "Plan", Ref{KindLoadBalancer, spec.Name}, opts, func(ctx context.Context, c *call) (*Plan[LoadBalancer], error) {
-		spec, err := l.client.canonicalLoadBalancer(spec)
+		canonical, err := l.client.canonicalLoadBalancer(spec)
 		if err != nil {
 			return nil, err
 		}
-		t := l.ensureTask(c, spec)
+		t := l.ensureTask(c, canonical)
 		t.required = Backends{}
-		return t.job.plan(ctx, Diff(LoadBalancerSpec{Name: spec.Name}, spec))
+		plan, err := t.job.plan(ctx, Diff(LoadBalancerSpec{Name: spec.Name}, canonical))
+		plan.warn(l.client.balancerWarnings(spec))
+		return plan, err
 	})
 }
 

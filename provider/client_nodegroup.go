@@ -38,7 +38,9 @@ func (n *NodeGroupClient) Plan(ctx context.Context, spec NodeGroupSpec, opts ...
 		if err != nil {
 			return nil, err
 		}
-		return t.plan(ctx)
+		plan, err := t.plan(ctx)
+		plan.warn(n.client.groupWarnings(spec))
+		return plan, err
 	})
 }
 

@@ -39,11 +39,21 @@ type Options struct {
 	ProgressDeadline time.Duration
 
 	// Ready is asked about each running member while members are being replaced.
-	// An old member goes only when enough others have passed.
+	// An old member goes only when enough others have passed. It is also asked
+	// before a member joins a load balancer that has a WarmUp.
 	Ready Hook
 	// BeforeRemove is asked before a member's machine is deleted, for whatever
 	// reason, and before it leaves its load balancers.
 	BeforeRemove Hook
+	// Healthy is asked about each running member of a group that has Repair. Any
+	// error means unhealthy, and fails no call, except for those that say that the
+	// hook could not find out: ErrUnavailable, ErrThrottled, ErrBusy,
+	// ErrUnauthenticated and ErrPermissionDenied.
+	Healthy Hook
+
+	// Bootstrap holds the functions that a spec's Bootstrap can name. A client that lacks
+	// a group's function can read, resize and shrink the group, but creates no machine.
+	Bootstrap map[string]Bootstrap
 }
 
 // Hook is a question about a member. It returns nil for yes, [ErrInProgress]

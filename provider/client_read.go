@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -60,6 +61,9 @@ func (i Instance) exported() Instance {
 func (l LoadBalancer) exported() LoadBalancer {
 	l = *l.DeepCopy()
 	l.Version = l.version()
+	if l.Status.Addresses == nil && l.Status.Address.IsValid() {
+		l.Status.Addresses = []netip.Addr{l.Status.Address}
+	}
 	return l
 }
 

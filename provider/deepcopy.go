@@ -56,6 +56,8 @@ func (in *NodeGroupSpec) DeepCopyInto(out *NodeGroupSpec) {
 	out.Bounds = clonePointer(in.Bounds)
 	out.Zones = slices.Clone(in.Zones)
 	in.Rollout.DeepCopyInto(&out.Rollout)
+	out.Fallback = in.Fallback.DeepCopy()
+	out.Repair = clonePointer(in.Repair)
 	in.Template.DeepCopyInto(&out.Template)
 	out.Extensions = in.Extensions.DeepCopy()
 }
@@ -92,6 +94,7 @@ func (in *Template) DeepCopyInto(out *Template) {
 	out.Reservation = clonePointer(in.Reservation)
 	out.Placement = clonePointer(in.Placement)
 	out.AdditionalNetworks = slices.Clone(in.AdditionalNetworks)
+	out.Disks = slices.Clone(in.Disks)
 }
 
 // DeepCopy returns a copy that shares nothing with in.
@@ -166,9 +169,30 @@ func (in *LoadBalancer) DeepCopy() *LoadBalancer { return deepCopy(in) }
 func (in *LoadBalancer) DeepCopyInto(out *LoadBalancer) {
 	*out = *in
 	in.Spec.DeepCopyInto(&out.Spec)
+	out.Status.Addresses = slices.Clone(in.Status.Addresses)
 	out.Status.Listeners = slices.Clone(in.Status.Listeners)
 	for i, l := range in.Status.Listeners {
 		out.Status.Listeners[i].Backends = slices.Clone(l.Backends)
 	}
 	out.Status.Error = in.Status.Error.clone()
+}
+
+// DeepCopy returns a copy that shares nothing with in.
+func (in *Fallback) DeepCopy() *Fallback { return deepCopy(in) }
+
+// DeepCopyInto makes out such a copy.
+func (in *Fallback) DeepCopyInto(out *Fallback) {
+	*out = *in
+	out.Alternatives = deepCopyAll(in.Alternatives)
+}
+
+// DeepCopy returns a copy that shares nothing with in.
+func (in *Alternative) DeepCopy() *Alternative { return deepCopy(in) }
+
+// DeepCopyInto makes out such a copy.
+func (in *Alternative) DeepCopyInto(out *Alternative) {
+	*out = *in
+	out.Spot = clonePointer(in.Spot)
+	out.Accelerators = slices.Clone(in.Accelerators)
+	out.Reservation = clonePointer(in.Reservation)
 }

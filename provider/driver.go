@@ -193,7 +193,7 @@ type ReadRequest struct {
 	// preferably one with no owner.
 	IncludeUnowned bool
 	// BackendsOnly promises that the goal will concern a load balancer's backends
-	// alone. Only its marks, state, name and Spec.Backends need be observed.
+	// alone. Only its marks, state, name, and the spec's Backends, WarmUp and Drain need be observed.
 	BackendsOnly bool
 	// ToDelete promises that the goal will be Delete. A node group whose stored
 	// state is damaged then has a view all the same.

@@ -71,6 +71,10 @@ const (
 	FieldMaxUnavailable   Field = "rollout.maxUnavailable"
 	FieldManualRollout    Field = "rollout.manual"
 	FieldProgressDeadline Field = "rollout.progressDeadline"
+	FieldFallback         Field = "fallback"
+	FieldRepair           Field = "repair"
+	// FieldBootstrap is also a field of instances. It asks nothing of a driver but user data.
+	FieldBootstrap Field = "bootstrap"
 )
 
 // The fields of templates.
@@ -90,6 +94,7 @@ const (
 	FieldAdditionalNetworks Field = "template.additionalNetworks"
 	FieldNodeLabels         Field = "template.nodeLabels"
 	FieldTaints             Field = "template.taints"
+	FieldDisks              Field = "template.disks"
 )
 
 // The fields of load balancers.
@@ -105,6 +110,12 @@ const (
 	FieldHealthCheck         Field = "listeners.healthCheck"
 	FieldBackendNodeGroups   Field = "backends.nodeGroups"
 	FieldBackendInstances    Field = "backends.instances"
+	FieldOpenFirewall        Field = "openFirewall"
+	FieldProxyProtocol       Field = "listeners.proxyProtocol"
+	FieldIdleTimeout         Field = "listeners.idleTimeout"
+	// A driver need only store and observe these two: Client does the waiting.
+	FieldWarmUp Field = "warmUp"
+	FieldDrain  Field = "drain"
 )
 
 func (c Capabilities) clone() Capabilities {

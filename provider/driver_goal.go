@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 // NodeGroupGoal is what a call wants of a node group. At most one of Spec,
@@ -32,6 +33,13 @@ type NodeGroupGoal struct {
 	// AcceptOnly says that the call ends once the goal is accepted. Another
 	// process may do the work, so the driver must not reserve it for this one.
 	AcceptOnly bool
+	// DryRun says that the step is for a plan, and that none of its writes will be made.
+	DryRun bool
+	// Health holds what the Healthy hook said of the running members, by ID. It
+	// is nil unless the group has Repair, the client has the hook, and the call asked it.
+	Health map[string]Health
+	// Bootstraps are the client's functions, by name. They check what they return.
+	Bootstraps map[string]Bootstrap `json:"-"`
 }
 
 // Resize is a new size for a node group.
@@ -76,6 +84,9 @@ type InstanceGoal struct {
 	// It is at most 64 letters and digits, and stays the same while a create is in
 	// doubt, in any process. If the cloud says that it is spent, return [ErrConflict].
 	Token string
+	// PrivateUserData says that the spec's user data was made for this machine
+	// alone. The driver must keep no copy or digest of it, beyond giving it to the machine.
+	PrivateUserData bool
 	// Created, if set, takes the new instance's provider ID: see [InstanceGoal.ReportCreated].
 	Created func(providerID string) `json:"-"`
 }
@@ -128,6 +139,8 @@ type Target struct {
 	ProviderID     string
 	Zone           string
 	Addresses      []Address
+	// StartedAt is [InstanceStatus.StartedAt].
+	StartedAt time.Time
 	// KeepOnly says to keep the machine where it is a backend already, but not
 	// to add it: it is leaving, is not yet running, or could not be read. In the
 	// last case there are no Addresses, and only one of Name and ProviderID may be known.
@@ -140,6 +153,10 @@ type Target struct {
 type Step struct {
 	// Changes are the differences between the resource and the goal, for plans.
 	Changes []FieldChange
+	// Members says what the goal does to a node group's members in all, and Warnings what
+	// a user may not expect of it. Both are for plans, and needed only under [NodeGroupGoal.DryRun].
+	Members  MemberChanges
+	Warnings []string
 	// Replaces says that the changes destroy a whole group, an instance or a
 	// load balancer's address. Client makes the writes only under [AllowReplace].
 	Replaces bool

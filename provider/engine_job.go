@@ -31,11 +31,15 @@ type order struct {
 	// reportsAllOperations makes the failure of any operation on the resource
 	// this call's, whichever call began it.
 	reportsAllOperations bool
+	// dryRun is true for a plan, which writes nothing and asks no hook.
+	dryRun bool
 }
 
 // task is the part of a job that depends on the kind of resource. The methods
 // are in the order in which a pass calls them.
 type task[R, G any] interface {
+	// meanwhile takes the place of a pass while one of the resource's operations is under way.
+	meanwhile(context.Context)
 	// beforeRead begins a pass. An error from it ends the pass before the read.
 	beforeRead(context.Context) error
 	// read asks the driver for a view of the resource.
@@ -54,6 +58,7 @@ type task[R, G any] interface {
 // plainTask gives a task the methods that it has no use for.
 type plainTask struct{}
 
+func (plainTask) meanwhile(context.Context)          {}
 func (plainTask) beforeRead(context.Context) error   { return nil }
 func (plainTask) inputs() string                     { return "" }
 func (plainTask) finish(context.Context, Step) error { return nil }

@@ -5,6 +5,7 @@ import "context"
 // plan is a dry run: one read and one comparison, without the lock or the
 // client's memory. creation lists the fields of a new resource.
 func (j *job[R, G]) plan(ctx context.Context, creation []FieldChange) (*Plan[R], error) {
+	j.dryRun = true
 	j.use(newResourceMemory[R, G]())
 	j.work = j.memory.workToward(j.key)
 	step, err := read(ctx, j.call, func(ctx context.Context) (Step, error) {
@@ -38,12 +39,12 @@ func (j *job[R, G]) plan(ctx context.Context, creation []FieldChange) (*Plan[R],
 // describeStep says what a step would do to a resource that exists.
 func describeStep(step Step) Change {
 	step = step.withoutBookkeeping()
-	change := Change{Action: ActionUpdate, Fields: step.Changes}
+	change := Change{Action: ActionUpdate, Fields: step.Changes, Members: step.Members, Warnings: step.Warnings}
 	switch {
 	case step.Replaces:
 		change.Action = ActionReplace
 	case step.reached():
-		return Change{Action: ActionNone}
+		return Change{Action: ActionNone, Warnings: step.Warnings}
 	}
 	for _, stage := range step.Writes {
 		for _, w := range stage {

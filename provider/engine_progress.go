@@ -23,6 +23,16 @@ func inProgress(format string, args ...any) *Error {
 	return &Error{Code: ErrInProgress, Message: what.Error(), Err: what}
 }
 
+// inProgressUntil is inProgress for a wait whose end is known. A long one says
+// how much is left, so that it counts as progress.
+func inProgressUntil(end time.Time, format string, args ...any) *Error {
+	left := time.Until(end)
+	if left > time.Minute {
+		format += fmt.Sprintf(" (%d min left)", (left+time.Minute-1)/time.Minute)
+	}
+	return inProgress(format, args...).after(max(left, 0))
+}
+
 func isInProgress(err error) bool {
 	e := coded(err)
 	return e != nil && e.Code == ErrInProgress

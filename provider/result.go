@@ -100,6 +100,8 @@ type NodeGroupStatus struct {
 	// entry, with no name.
 	Zones   []ZoneStatus `json:"zones,omitempty"`
 	Members []Member     `json:"members"`
+	// RepairPaused says that too many members are unhealthy for Repair to replace any.
+	RepairPaused bool `json:"repairPaused,omitempty"`
 	// Error says why State is Failed.
 	Error *Error `json:"error,omitempty"`
 }
@@ -125,7 +127,16 @@ type Member struct {
 	Zone       string    `json:"zone,omitempty"`
 	State      State     `json:"state"`
 	Addresses  []Address `json:"addresses,omitempty"`
-	// Outdated says that the machine does not run the current template.
+	// MachineType and Spot are the machine's, and Choice is its place in [NodeGroupSpec.Choices].
+	MachineType string `json:"machineType,omitempty"`
+	Spot        bool   `json:"spot,omitempty"`
+	Choice      int    `json:"choice,omitempty"`
+	// CreatedAt and StartedAt are the machine's, where the cloud says.
+	CreatedAt time.Time `json:"createdAt,omitzero"`
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	// UnhealthySince is when a group with Repair first found the member stopped, failed or unhealthy.
+	UnhealthySince time.Time `json:"unhealthySince,omitzero"`
+	// Outdated says that the machine does not run the current template, or one of its alternatives.
 	Outdated bool `json:"outdated,omitempty"`
 	// Replacing says that the member will go once another can take its place.
 	Replacing bool `json:"replacing,omitempty"`
@@ -164,6 +175,9 @@ type InstanceStatus struct {
 	// Membership is set for a member of a node group.
 	Membership Membership `json:"membership,omitzero"`
 	CreatedAt  time.Time  `json:"createdAt,omitzero"`
+	// StartedAt is when the machine began to run, where the cloud says. Without
+	// it, a load balancer's WarmUp counts from when a client first sees it run.
+	StartedAt time.Time `json:"startedAt,omitzero"`
 	// Error says why State is Failed.
 	Error *Error `json:"error,omitempty"`
 	// NeverRan says that the machine failed while it was being built. It holds
@@ -197,8 +211,11 @@ type LoadBalancerStatus struct {
 	// ID is the cloud's own identifier.
 	ID    string `json:"id,omitempty"`
 	State State  `json:"state"`
-	// Address is the one that clients connect to.
+	// Address is the one that clients connect to. Where there are several, as one
+	// in each zone, it is the first of Addresses. Where they can change, use Hostname.
 	Address   netip.Addr       `json:"address,omitzero"`
+	Addresses []netip.Addr     `json:"addresses,omitempty"`
+	Hostname  string           `json:"hostname,omitempty"`
 	Listeners []ListenerStatus `json:"listeners,omitempty"`
 	// Error says why State is Failed.
 	Error *Error `json:"error,omitempty"`
@@ -220,7 +237,18 @@ type BackendStatus struct {
 	Name    string     `json:"name,omitempty"`
 	Address netip.Addr `json:"address,omitzero"`
 	Port    int        `json:"port,omitempty"`
+	// Health is what the load balancer's health check has found.
+	Health Health `json:"health,omitempty"`
 }
+
+// Health is the result of a health check. It is empty where that is unknown.
+type Health string
+
+// The results of a health check.
+const (
+	Healthy   Health = "Healthy"
+	Unhealthy Health = "Unhealthy"
+)
 
 // Zone is a place where machines can run.
 type Zone struct {

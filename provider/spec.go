@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -27,6 +28,13 @@ type NodeGroupSpec struct {
 	Rollout Rollout `json:"rollout,omitempty,omitzero"`
 	// Template describes each member.
 	Template Template `json:"template"`
+	// Bootstrap names the entry of Options.Bootstrap that makes each new machine's user data.
+	// Like Fallback and Repair it is no part of the template, so changing it replaces no member.
+	Bootstrap string `json:"bootstrap,omitempty"`
+	// Fallback says what a member may run when the cloud has no room for the template.
+	Fallback *Fallback `json:"fallback,omitempty"`
+	// Repair replaces members that stay stopped, failed or unhealthy.
+	Repair *Repair `json:"repair,omitempty"`
 	// Extensions hold the settings of single providers.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:Type=object
@@ -55,6 +63,62 @@ type Rollout struct {
 	ProgressDeadline Duration `json:"progressDeadline,omitempty"`
 }
 
+// Fallback lists a node group's other choices. The template is choice 0. A
+// member takes the first choice that has not lately been out of capacity or quota.
+type Fallback struct {
+	// Alternatives are choices 1 and up.
+	// +kubebuilder:validation:MaxItems=8
+	Alternatives []Alternative `json:"alternatives,omitempty"`
+	// OtherZones lets a member that its zone cannot hold move to another of the
+	// group's zones, before it tries the next choice. The total size stays.
+	OtherZones bool `json:"otherZones,omitempty"`
+	// ReturnAfter is how long a member runs a later choice before an earlier one
+	// is tried in its place, one member at a time. Left out, members stay as they are.
+	ReturnAfter Duration `json:"returnAfter,omitempty"`
+}
+
+// Alternative overrides some of a template's fields.
+type Alternative struct {
+	MachineType  string        `json:"machineType,omitempty"`
+	Spot         *bool         `json:"spot,omitempty"`
+	Image        string        `json:"image,omitempty"`
+	DiskType     string        `json:"diskType,omitempty"`
+	Accelerators []Accelerator `json:"accelerators,omitempty"`
+	Reservation  *Reservation  `json:"reservation,omitempty"`
+}
+
+// Choices returns the templates that the group's members may run, in order of preference.
+func (s NodeGroupSpec) Choices() []Template {
+	choices := []Template{s.Template}
+	if s.Fallback == nil {
+		return choices
+	}
+	for _, a := range s.Fallback.Alternatives {
+		t := s.Template
+		t.MachineType = cmp.Or(a.MachineType, t.MachineType)
+		t.Image = cmp.Or(a.Image, t.Image)
+		t.DiskType = cmp.Or(a.DiskType, t.DiskType)
+		t.Reservation = cmp.Or(a.Reservation, t.Reservation)
+		if a.Spot != nil {
+			t.Spot = *a.Spot
+		}
+		if len(a.Accelerators) > 0 {
+			t.Accelerators = a.Accelerators
+		}
+		choices = append(choices, t)
+	}
+	return choices
+}
+
+// Repair says when a node group replaces a member that is stopped, failed, or
+// failing Options.Healthy. It stops while more than a third of the members, and more than one, are so.
+type Repair struct {
+	// After is how long the member must have been so. It must also allow for a new machine to become healthy.
+	After Duration `json:"after"`
+	// MaxAtOnce is how many members may be under repair. The default is 1.
+	MaxAtOnce int `json:"maxAtOnce,omitempty"`
+}
+
 // InstanceSpec describes one machine that belongs to no group.
 type InstanceSpec struct {
 	// Name is unique among the owner's instances.
@@ -62,6 +126,8 @@ type InstanceSpec struct {
 	Name     string   `json:"name,omitempty"`
 	Zone     string   `json:"zone,omitempty"`
 	Template Template `json:"template"`
+	// Bootstrap names the entry of Options.Bootstrap that makes the machine's user data. It matters only at creation.
+	Bootstrap string `json:"bootstrap,omitempty"`
 	// Extensions hold the settings of single providers.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:Type=object
@@ -83,6 +149,8 @@ type Template struct {
 	// DiskGB and DiskType describe the boot disk.
 	DiskGB   int    `json:"diskGB,omitempty"`
 	DiskType string `json:"diskType,omitempty"`
+	// Disks are empty data volumes, attached in this order.
+	Disks []Disk `json:"disks,omitempty"`
 	// PublicIP gives the machine an external address that lives as long as it does.
 	PublicIP bool `json:"publicIP,omitempty"`
 	// Spot asks for capacity that the cloud may take back.
@@ -93,7 +161,7 @@ type Template struct {
 	// AdditionalNetworks each get one more network interface.
 	AdditionalNetworks []NetworkAttachment `json:"additionalNetworks,omitempty"`
 	// NodeLabels and Taints are those of the Kubernetes Node. GKE applies them.
-	// Elsewhere they tell an autoscaler what the user data will register.
+	// Elsewhere they tell a bootstrap function and an autoscaler what to register.
 	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
 	Taints     []Taint           `json:"taints,omitempty"`
 }
@@ -131,6 +199,14 @@ func (u UserData) Redact(text string) string {
 		string(inJSON[1:len(inJSON)-1]), redacted,
 		plain, redacted,
 	).Replace(text)
+}
+
+// Disk is a data volume.
+type Disk struct {
+	SizeGB int    `json:"sizeGB"`
+	Type   string `json:"type,omitempty"`
+	// Keep leaves the volume when its machine is deleted. By default it goes too.
+	Keep bool `json:"keep,omitempty"`
 }
 
 // Accelerator is a number of GPUs or TPU chips of one type, on each machine.
@@ -207,6 +283,12 @@ type LoadBalancerSpec struct {
 	SessionAffinity SessionAffinity `json:"sessionAffinity,omitempty"`
 	// SourceRanges are the CIDRs that may connect. None means everyone.
 	SourceRanges []string `json:"sourceRanges,omitempty"`
+	// OpenFirewall lets clients and probes reach the backends' ports, and nothing more.
+	OpenFirewall bool `json:"openFirewall,omitempty"`
+	// WarmUp is how long a machine must have run before it joins. With it, a member must also pass Options.Ready.
+	WarmUp Duration `json:"warmUp,omitempty"`
+	// Drain is how long a node group's machine is kept after it has left, for its connections to end.
+	Drain Duration `json:"drain,omitempty"`
 	// Listeners are told apart by protocol and port. At least one is needed.
 	Listeners []Listener `json:"listeners"`
 	// Backends left out are managed elsewhere. Empty means none.
@@ -258,7 +340,21 @@ type Listener struct {
 	BackendPort int `json:"backendPort,omitempty"`
 	// HealthCheck left out means none, or a default one where the cloud needs one.
 	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
+	// ProxyProtocol has the load balancer tell backends the client's address. It is for TCP only.
+	ProxyProtocol ProxyProtocol `json:"proxyProtocol,omitempty"`
+	// IdleTimeout is how long a connection may be silent, in whole seconds.
+	IdleTimeout Duration `json:"idleTimeout,omitempty"`
 }
+
+// ProxyProtocol is a version of the PROXY protocol.
+// +kubebuilder:validation:Enum=V1;V2
+type ProxyProtocol string
+
+// The versions of the PROXY protocol.
+const (
+	ProxyProtocolV1 ProxyProtocol = "V1"
+	ProxyProtocolV2 ProxyProtocol = "V2"
+)
 
 // HealthCheck says how a load balancer probes its backends.
 type HealthCheck struct {

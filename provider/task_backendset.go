@@ -96,6 +96,8 @@ type backendMemory struct {
 	released *expiring.Map[string, struct{}]
 	// written holds the last write to each load balancer, by name.
 	written *expiring.Map[string, backendWrite]
+	// runningSince holds when the client first saw each machine run that is warming up, by provider ID.
+	runningSince *expiring.Map[string, time.Time]
 }
 
 type backendWrite struct {
@@ -106,8 +108,9 @@ type backendWrite struct {
 
 func newBackendMemory() backendMemory {
 	return backendMemory{
-		released: expiring.New[string, struct{}](trustBalancersFor),
-		written:  expiring.New[string, backendWrite](trustBalancersFor),
+		released:     expiring.New[string, struct{}](trustBalancersFor),
+		written:      expiring.New[string, backendWrite](trustBalancersFor),
+		runningSince: expiring.New[string, time.Time](longestWait),
 	}
 }
 

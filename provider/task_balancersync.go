@@ -49,12 +49,20 @@ type balancerSync struct {
 	listedAt        time.Time
 	// beganAt and inStepAt are when the state last became syncUnderWay and syncInStep.
 	beganAt, inStepAt time.Time
+	// checkedAt is when the group was last read for their sake while one of its operations was under way.
+	checkedAt time.Time
 	// listFailingSince is when lists of the load balancers began to fail, or zero. listFailedAt is when one last did.
 	listFailingSince, listFailedAt time.Time
+
+	// found is what the load balancers that are no longer pending have to say.
+	found followerFindings
 
 	// released holds the provider IDs of the machines that have passed
 	// BeforeRemove, and the summaries of the writes that detach a part of the group.
 	released map[string]bool
+	// drainedAt is when each of those may go, once it has been seen to have left.
+	drainedAt map[string]time.Time
+	health    healthMemory
 	// groupGoes is true once the whole group is to leave.
 	groupGoes bool
 }
@@ -69,18 +77,13 @@ func (s *balancerSync) worthKeeping() bool {
 func (s *balancerSync) release(f *followers, removals []Write, groupGoes bool) bool {
 	var keys []string
 	for _, w := range removals {
+		keys = append(keys, w.releases()...)
 		if w.Detaches {
-			keys = append(keys, w.Summary)
 			s.groupGoes = groupGoes
-		}
-		for _, m := range w.Removes {
-			if len(m.Addresses) > 0 {
-				keys = append(keys, m.ProviderID)
-				f.client().backends.released.Set(m.ProviderID, struct{}{})
-			}
 		}
 	}
 	for _, key := range keys {
+		f.client().backends.released.Set(key, struct{}{})
 		if s.released[key] {
 			continue
 		}
@@ -94,6 +97,44 @@ func (s *balancerSync) release(f *followers, removals []Write, groupGoes bool) b
 	return len(keys) > 0
 }
 
+// releases returns the keys in [balancerSync.released] of what the write removes.
+func (w Write) releases() (keys []string) {
+	if w.Detaches {
+		keys = append(keys, w.Summary)
+	}
+	for _, m := range w.Removes {
+		if len(m.Addresses) > 0 {
+			keys = append(keys, m.ProviderID)
+		}
+	}
+	return keys
+}
+
+// drained returns the removals whose machines have had time for their connections
+// to end, and what the others wait for. A new process cannot know when a machine
+// left, so it waits the whole time again.
+func (s *balancerSync) drained(removals []Write) (ready []Write, _ error) {
+	var (
+		first   *Member
+		soonest time.Time
+	)
+	for _, w := range removals {
+		i := slices.IndexFunc(w.Removes, func(m Member) bool { return time.Now().Before(s.drainedAt[m.ProviderID]) })
+		if i < 0 {
+			ready = append(ready, w)
+			continue
+		}
+		if at := s.drainedAt[w.Removes[i].ProviderID]; first == nil || at.Before(soonest) {
+			first = &w.Removes[i]
+			soonest = at
+		}
+	}
+	if first == nil {
+		return ready, nil
+	}
+	return ready, inProgressUntil(soonest, "the connections to member %q to end", first.Name)
+}
+
 // keepReleased forgets the releases that have come to nothing or are done, once nothing is being deleted.
 func (s *balancerSync) keepReleased(group *NodeGroup) {
 	if group.Status.State == StateDeleting {
@@ -103,6 +144,7 @@ func (s *balancerSync) keepReleased(group *NodeGroup) {
 	maps.DeleteFunc(s.released, func(key string, _ bool) bool {
 		return !slices.ContainsFunc(group.Status.Members, func(m Member) bool { return m.Leaving && m.ProviderID == key })
 	})
+	maps.DeleteFunc(s.drainedAt, func(key string, _ time.Time) bool { return !s.released[key] })
 }
 
 // sync brings the load balancers in step with the group, which may be nil, as
@@ -115,7 +157,7 @@ func (s *balancerSync) sync(ctx context.Context, f *followers, group *NodeGroup,
 		group = nil
 	}
 	want := newBackendSet(group, s.released)
-	if s.state == syncInStep && time.Since(s.inStepAt) < trustBalancersFor && s.want.satisfies(want) {
+	if s.trusted(purpose) && s.want.satisfies(want) {
 		return nil
 	}
 	if !s.resumes(want) {
@@ -139,6 +181,12 @@ func (s *balancerSync) sync(ctx context.Context, f *followers, group *NodeGroup,
 	return err
 }
 
+// trusted reports that the load balancers are in step with s.want, without reading them.
+func (s *balancerSync) trusted(purpose syncPurpose) bool {
+	mayJoin := purpose == forGrowth && s.found.warming.due()
+	return s.state == syncInStep && time.Since(s.inStepAt) < trustBalancersFor && !mayJoin
+}
+
 func (s *balancerSync) resumes(want *backendSet) bool {
 	return s.state == syncUnderWay && time.Since(s.listedAt) < trustBalancersFor && s.want.equal(want)
 }
@@ -151,6 +199,7 @@ func (s *balancerSync) begin(want *backendSet) {
 	s.want = want
 	s.beganAt = time.Time{}
 	s.pending = nil
+	s.found = followerFindings{}
 }
 
 // advance gives each pending load balancer one turn.
@@ -162,7 +211,7 @@ func (s *balancerSync) advance(ctx context.Context, f *followers, group *NodeGro
 	}
 	f.aim(s.want, group, s.released)
 	var err error
-	s.pending, err = f.advance(ctx, s.pending)
+	s.pending, err = f.advance(ctx, s.pending, &s.found)
 	if err != nil {
 		return err
 	}
@@ -176,7 +225,7 @@ func (s *balancerSync) poll(ctx context.Context, f *followers) error {
 		return nil
 	}
 	var err error
-	s.pending, err = f.look(ctx, s.pending)
+	s.pending, err = f.look(ctx, s.pending, &s.found)
 	if isInProgress(err) && !errors.Is(err, errMustWrite) {
 		return err
 	}
@@ -208,6 +257,12 @@ func (s *balancerSync) list(ctx context.Context, f *followers) error {
 	return nil
 }
 
+// relist only finds out whether the group has load balancers.
+func (s *balancerSync) relist(ctx context.Context, f *followers) error {
+	s.state = syncUnknown
+	return s.list(ctx, f)
+}
+
 // listFailed returns nil for a group that lately had no load balancer, once the
 // failure has lasted. Nobody can give it one while the service is down.
 func (s *balancerSync) listFailed(f *followers, err error) error {
@@ -234,5 +289,13 @@ func (s *balancerSync) complete(f *followers) error {
 	}
 	s.state = syncInStep
 	s.inStepAt = time.Now()
+	for key := range s.released {
+		if s.drainedAt == nil {
+			s.drainedAt = map[string]time.Time{}
+		}
+		if s.drainedAt[key].IsZero() {
+			s.drainedAt[key] = time.Now().Add(s.found.drain)
+		}
+	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/internal/parallel"
@@ -49,6 +50,30 @@ type follower struct {
 	hadTurn bool
 }
 
+// followerFindings is what a group must know of the load balancers that are in step with it.
+type followerFindings struct {
+	// drain is the longest of theirs.
+	drain time.Duration
+	// warming are the group's members that one of them does not take in yet.
+	warming warming
+}
+
+func (found *followerFindings) add(t *balancerTask, group string) {
+	lb := t.job.current
+	if lb == nil || !slices.Contains(backendsOf(lb).NodeGroups, group) {
+		return
+	}
+	found.drain = max(found.drain, time.Duration(lb.Spec.Drain))
+	if t.resolver == nil {
+		return
+	}
+	for _, m := range t.resolver.warmUp.held {
+		if m.group == group {
+			found.warming = append(found.warming, m)
+		}
+	}
+}
+
 func (f *followers) client() *Client { return f.parent.client }
 
 // beginPass gives each follower one more turn. began is when the group's work did.
@@ -71,19 +96,20 @@ func (f *followers) aim(want *backendSet, group *NodeGroup, released map[string]
 }
 
 // advance gives each of the named load balancers a turn, and returns those that are not yet in step.
-func (f *followers) advance(ctx context.Context, names []string) (pending []string, _ error) {
+// It adds what the others have found to found.
+func (f *followers) advance(ctx context.Context, names []string, found *followerFindings) (pending []string, _ error) {
 	f.options.lookOnly = false
-	return f.run(ctx, names)
+	return f.run(ctx, names, found)
 }
 
 // look is like advance, but writes nothing. A write on an old look at the group
 // could drop a member that another process has added since.
-func (f *followers) look(ctx context.Context, names []string) (pending []string, _ error) {
+func (f *followers) look(ctx context.Context, names []string, found *followerFindings) (pending []string, _ error) {
 	f.options.lookOnly = true
-	return f.run(ctx, names)
+	return f.run(ctx, names, found)
 }
 
-func (f *followers) run(ctx context.Context, names []string) (pending []string, _ error) {
+func (f *followers) run(ctx context.Context, names []string, found *followerFindings) (pending []string, _ error) {
 	all := make([]*follower, len(names))
 	for i, name := range names {
 		if f.byName[name] == nil {
@@ -96,6 +122,7 @@ func (f *followers) run(ctx context.Context, names []string) (pending []string, 
 	var worst *Error
 	for i, one := range all {
 		if one.err == nil {
+			found.add(one.task, f.group)
 			continue
 		}
 		pending = append(pending, names[i])

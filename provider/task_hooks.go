@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,6 +71,35 @@ func hookFailure(err error) *Error {
 		e.Err = err
 	}
 	return e
+}
+
+// askHealthy returns what the Healthy hook says of a group's running members, or nil if it is not to be asked.
+func (t *groupTask) askHealthy(ctx context.Context, group *NodeGroup) map[string]Health {
+	c := t.job.call
+	hook := c.client.options.Healthy
+	if hook == nil || cmp.Or(t.wanted.Spec, &group.Spec).Repair == nil {
+		return nil
+	}
+	running := runningMembers(group)
+	errs := make([]*Error, len(running))
+	parallel.Each(len(running), parallelHooks, func(i int) { errs[i] = AsError(c.askOne(ctx, hook, t.job.name, running[i])) })
+
+	health := make(map[string]Health, len(running))
+	var unanswered *Error
+	for i, e := range errs {
+		switch {
+		case e == nil:
+			health[running[i].ID] = Healthy
+		case ctx.Err() != nil || slices.Contains([]Code{ErrUnavailable, ErrThrottled, ErrBusy, ErrUnauthenticated, ErrPermissionDenied}, e.Code):
+			unanswered = e.during(fmt.Sprintf("Healthy of member %q", running[i].Name))
+		default:
+			health[running[i].ID] = Unhealthy
+		}
+	}
+	if unanswered != nil && ctx.Err() == nil {
+		c.emit(ctx, Event{Kind: EventRequestFailed, Err: unanswered})
+	}
+	return health
 }
 
 // splitRemovals parts the writes that take machines away from the others.

@@ -12,6 +12,8 @@ type instanceGoal struct {
 	InstanceGoal
 	// retry is true if the instance never ran, and its back-off has passed.
 	retry bool
+	// bootstrap is the spec's, which drivers do not see.
+	bootstrap string
 }
 
 // instanceTask finds one call's instance, by name or by provider ID.
@@ -114,6 +116,11 @@ func (t *instanceTask) readByName(ctx context.Context) (*instanceView, error) {
 
 func (t *instanceTask) buildGoal(_ context.Context, current *Instance) (instanceGoal, error) {
 	goal := instanceGoal{InstanceGoal: t.wanted}
+	if goal.Spec != nil {
+		goal.Spec = new(*goal.Spec)
+		goal.bootstrap = goal.Spec.Bootstrap
+		goal.Spec.Bootstrap = ""
+	}
 	byID := t.job.views.scope.providerID != ""
 	if !byID {
 		goal.Name = t.job.name

@@ -94,10 +94,12 @@ func (k knownInstances) inDoubt(name string) bool {
 	return k.lag.InDoubt(known.sentAt, known.unanswered, known.accepted)
 }
 
-// mayCreate reports that a create with that token cannot make a second instance of that name.
-func (k knownInstances) mayCreate(name, token string) bool {
-	known, _ := k.byName.Get(name)
-	return !k.inDoubt(name) || (k.repeatable && !known.accepted && token == known.token)
+// mayCreate reports that a create cannot make a second instance of that name.
+func (k knownInstances) mayCreate(goal instanceGoal) bool {
+	known, _ := k.byName.Get(goal.Name)
+	// With a new spec or new user data, a second create would be no repeat of the first.
+	same := goal.Token == known.token && goal.bootstrap == ""
+	return !k.inDoubt(goal.Name) || (k.repeatable && !known.accepted && same)
 }
 
 // confirmAbsence asks by ID for an instance that a list lacks, since a list can be
@@ -120,21 +122,25 @@ func (n *InstanceClient) confirmAbsence(ctx context.Context, name string) (*Inst
 }
 
 // create asks the driver for the step that creates an instance, and has it note how the request ends.
-func (n *InstanceClient) create(ctx context.Context, goal InstanceGoal) (Step, error) {
+func (n *InstanceClient) create(ctx context.Context, goal instanceGoal) (Step, error) {
 	k := n.known
 	known, _ := k.byName.Get(goal.Name)
 	// Every process derives the same token at first, so that the cloud can tell their requests for one.
 	goal.Token = digest([]string{goal.Owner, goal.Name, digest(goal.Spec), known.salt})
-	if !k.mayCreate(goal.Name, goal.Token) {
+	if !k.mayCreate(goal) {
 		return Step{Waiting: cloudToShow(goal.Name)}, nil
 	}
 	var providerID string
 	goal.Created = func(id string) { providerID = id }
 
-	step, err := n.driver.Next(ctx, goal)
+	bootstrap, err := FindBootstrap(n.client.options.Bootstrap, goal.bootstrap)
+	if err != nil {
+		return Step{}, err
+	}
+	step, err := bootstrap.Create(ctx, n.driver, goal.InstanceGoal, goal.Spec.Template)
 	step.afterCommits(func(ctx context.Context, operation Operation, err error) Operation {
-		k.sent(goal, providerID, AsError(err), ctx.Err() != nil)
-		return operation.onFailure(func(e *Error) { k.sent(goal, "", e.as(ErrFailed), false) })
+		k.sent(goal.InstanceGoal, providerID, AsError(err), ctx.Err() != nil)
+		return operation.onFailure(func(e *Error) { k.sent(goal.InstanceGoal, "", e.as(ErrFailed), false) })
 	})
 	return step, err
 }

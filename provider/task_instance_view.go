@@ -50,7 +50,7 @@ func (v *instanceView) Next(ctx context.Context, goal instanceGoal) (Step, error
 func (v *instanceView) next(ctx context.Context, goal instanceGoal) (Step, error) {
 	switch {
 	case v.current == nil:
-		return v.nextWithoutInstance(ctx, goal.InstanceGoal)
+		return v.nextWithoutInstance(ctx, goal)
 	case goal.Delete:
 		return v.instances.deletion(ctx, goal.InstanceGoal)
 	case goal.Spec != nil:
@@ -63,7 +63,7 @@ func (v *instanceView) next(ctx context.Context, goal instanceGoal) (Step, error
 	return v.instances.driver.Next(ctx, goal.InstanceGoal)
 }
 
-func (v *instanceView) nextWithoutInstance(ctx context.Context, goal InstanceGoal) (Step, error) {
+func (v *instanceView) nextWithoutInstance(ctx context.Context, goal instanceGoal) (Step, error) {
 	n := v.instances
 	switch {
 	case !goal.Delete:
@@ -71,7 +71,7 @@ func (v *instanceView) nextWithoutInstance(ctx context.Context, goal InstanceGoa
 	case n.known.inDoubt(goal.Name):
 		return Step{Waiting: cloudToShow(goal.Name)}, nil
 	}
-	return n.driver.Next(ctx, goal)
+	return n.driver.Next(ctx, goal.InstanceGoal)
 }
 
 func cloudToShow(instance string) string {
@@ -86,9 +86,9 @@ func (v *instanceView) failure() *Error {
 func (v *instanceView) ensure(ctx context.Context, goal instanceGoal) (Step, error) {
 	in := v.current
 	if in.Status.State == StateDeleting {
-		return v.makeWay(ctx, goal.InstanceGoal)
+		return v.makeWay(ctx, goal)
 	}
-	step, err := v.instances.driver.Next(ctx, goal.InstanceGoal)
+	step, err := v.instances.driver.Next(ctx, goal.forComparing())
 	failed := in.Status.State == StateFailed
 	switch {
 	case err != nil:
@@ -101,10 +101,10 @@ func (v *instanceView) ensure(ctx context.Context, goal instanceGoal) (Step, err
 		return Step{}, Errorf(ErrNotOwned, "it has no owner, and can be adopted only as it is")
 	}
 
-	replacement, err := v.makeWay(ctx, goal.InstanceGoal)
+	replacement, err := v.makeWay(ctx, goal)
 	replacement.Changes = step.Changes
 	replacement.Replaces = step.Replaces && !in.Status.NeverRan
-	if in.Status.HasUserData && goal.Spec.Template.UserData == "" {
+	if in.Status.HasUserData && goal.Spec.Template.UserData == "" && goal.bootstrap == "" {
 		// The spec may be an observed one, which never has the user data.
 		replacement.Changes = append(replacement.Changes, FieldChange{Field: string(FieldUserData), From: redacted})
 		replacement.Replaces = true
@@ -112,10 +112,19 @@ func (v *instanceView) ensure(ctx context.Context, goal instanceGoal) (Step, err
 	return replacement, err
 }
 
+// forComparing leaves out user data that only went into making the machine's own.
+func (g instanceGoal) forComparing() InstanceGoal {
+	if g.bootstrap != "" {
+		g.Spec = new(*g.Spec)
+		g.Spec.Template.UserData = ""
+	}
+	return g.InstanceGoal
+}
+
 // makeWay deletes the instance, but only for a successor that the cloud can make.
-func (v *instanceView) makeWay(ctx context.Context, goal InstanceGoal) (Step, error) {
+func (v *instanceView) makeWay(ctx context.Context, goal instanceGoal) (Step, error) {
 	goal.Current = nil
-	if _, err := v.instances.driver.Next(ctx, goal); err != nil {
+	if _, err := v.instances.create(ctx, goal); err != nil {
 		return Step{}, err
 	}
 	return v.instances.removal(ctx, goal.Marks, v.current)

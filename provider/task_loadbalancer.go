@@ -20,6 +20,8 @@ type balancerTask struct {
 	given givenGroup
 	// resolver lasts for one pass.
 	resolver *resolver
+	// needsBackends is true once a follower has found a WarmUp, for which it must know who has joined.
+	needsBackends bool
 }
 
 func (l *LoadBalancerClient) newBalancerTask(c *call, o order, s scope) *balancerTask {
@@ -31,8 +33,16 @@ func (l *LoadBalancerClient) newBalancerTask(c *call, o order, s scope) *balance
 func (t *balancerTask) read(ctx context.Context) (LoadBalancerView, error) {
 	client := t.job.call.client
 	s := t.job.views.scope
-	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: s.adopt, BackendsOnly: s.backendsOnly}
-	return readToChange(ctx, client.LoadBalancers.driver, client.capabilities.LoadBalancers, request)
+	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: s.adopt, BackendsOnly: s.backendsOnly && !t.needsBackends}
+	view, err := readToChange(ctx, client.LoadBalancers.driver, client.capabilities.LoadBalancers, request)
+	if err != nil || !request.BackendsOnly {
+		return view, err
+	}
+	if lb := view.Observed(); lb == nil || lb.Spec.WarmUp == 0 {
+		return view, nil
+	}
+	t.needsBackends = true
+	return t.read(ctx)
 }
 
 func (t *balancerTask) buildGoal(ctx context.Context, current *LoadBalancer) (LoadBalancerGoal, error) {
@@ -45,6 +55,7 @@ func (t *balancerTask) buildGoal(ctx context.Context, current *LoadBalancer) (Lo
 	t.required.NodeGroups = except(t.required.NodeGroups, now.NodeGroups)
 
 	r := &resolver{finder: instanceFinder{client: t.job.call.client}, present: now, required: t.required, given: t.given}
+	r.warmUp = t.newWarmUp(current)
 	t.resolver = r
 	var err error
 	r.backends, err = t.change.apply(ctx, &r.finder, current)
@@ -83,14 +94,14 @@ func (t *balancerTask) finish(context.Context, Step) error {
 	r := t.resolver
 	switch {
 	case r == nil || t.job.call.follows != nil:
-		// The other backends of a load balancer are no concern of one group's.
+		// The other backends are no concern of a group's, and it waits for its own warm-ups itself.
 		return nil
 	case r.unread != nil:
 		return r.unread
 	case r.unborn != "":
 		return inProgress("instance %q to get an address", r.unborn)
 	}
-	return nil
+	return r.warmUp.held.awaited()
 }
 
 // backendChange is what a call does to a load balancer's list of backends.

@@ -1,14 +1,19 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 )
 
-// syncWhileStartingEvery is how often load balancers take in new members while others are still starting.
-const syncWhileStartingEvery = time.Minute
+const (
+	// syncWhileStartingEvery is how often load balancers take in new members while others are still starting.
+	syncWhileStartingEvery = time.Minute
+	// syncDuringOperationsEvery is how often they do while one of the cloud's operations changes the group.
+	syncDuringOperationsEvery = 10 * time.Second
+)
 
 // groupTask is what a job on a node group does beyond the driver's steps: it
 // asks the hooks, and keeps the group's load balancers in step.
@@ -16,14 +21,17 @@ type groupTask struct {
 	plainTask
 	job    *job[NodeGroup, NodeGroupGoal]
 	wanted NodeGroupGoal
-	// dryRun is true for a plan, which asks no hook.
-	dryRun    bool
+
 	followers followers
 
 	// readyErr is why this pass does not know which members are ready.
 	readyErr error
 	// blockedAt is when a pass found that the group can do nothing until its load balancers are in step, or zero.
 	blockedAt time.Time
+	// noHealthChecks is true once the call has found that none of the group's load balancers reports health.
+	noHealthChecks bool
+	// checkedChoices is true once the spec's choices have been found to go together.
+	checkedChoices bool
 }
 
 // newGroupTask returns a task and its job. The job's key comes from the goal.
@@ -32,10 +40,32 @@ func (n *NodeGroupClient) newGroupTask(c *call, o order, goal NodeGroupGoal) *gr
 	o.name = c.Resource.Name
 	o.key = digest(goal)
 	goal.AcceptOnly = c.untilAccepted
+	goal.Bootstraps = n.client.options.Bootstrap
 
 	t := &groupTask{wanted: goal, followers: followers{parent: c, group: o.name}}
 	t.job = newJob(c, &n.memories, o, scope{adopt: c.adopt && o.intent == toEnsure}, t)
 	return t
+}
+
+// meanwhile keeps the load balancers in step while the cloud changes the members, as in a roll of its own.
+func (t *groupTask) meanwhile(ctx context.Context) {
+	s := &t.job.memory.balancers
+	hasNone := s.worthKeeping() && len(s.listed) == 0
+	recent := time.Since(latest(t.job.work.progress.wroteAt, s.checkedAt)) < syncDuringOperationsEvery
+	follows := t.job.call.client.capabilities.LoadBalancers.Has(FieldBackendNodeGroups)
+	if t.wanted.Delete || !follows || hasNone || (recent && s.state != syncUnderWay) {
+		return
+	}
+	s.checkedAt = time.Now()
+	t.followers.beginPass(t.job.work.progress.began)
+	// The pass that follows the operation reports any failure.
+	if !s.worthKeeping() && (s.relist(ctx, &t.followers) != nil || len(s.listed) == 0) {
+		return
+	}
+	view, err := t.read(newRound(ctx))
+	if err == nil && view.Observed() != nil {
+		_ = s.sync(ctx, &t.followers, view.Observed(), forGrowth)
+	}
 }
 
 // beforeRead spares the reading of a group that only waits for its load
@@ -59,7 +89,11 @@ func (t *groupTask) read(ctx context.Context) (NodeGroupView, error) {
 
 func (t *groupTask) buildGoal(ctx context.Context, current *NodeGroup) (NodeGroupGoal, error) {
 	goal := t.wanted
+	goal.DryRun = t.job.dryRun
 	t.readyErr = nil
+	if err := t.checkChoices(ctx, current); err != nil {
+		return goal, err
+	}
 	progress := &t.job.work.progress
 	if goal.Spec != nil {
 		progress.deadline = time.Duration(goal.Spec.Rollout.ProgressDeadline)
@@ -77,44 +111,71 @@ func (t *groupTask) buildGoal(ctx context.Context, current *NodeGroup) (NodeGrou
 			return goal, err
 		}
 	}
-	if t.carriesOnRoll(current) {
+	if !t.tendsMembers() {
+		return goal, nil
+	}
+	goal.Health = t.askHealthy(ctx, current)
+	if slices.ContainsFunc(current.Status.Members, func(m Member) bool { return m.Replacing && !m.Leaving }) {
 		// A failure here must not keep the goal from being stored: that may be the way out.
 		goal.Ready, t.readyErr = t.readyMembers(ctx, current)
 	}
 	return goal, nil
 }
 
-// carriesOnRoll reports that members are being replaced, and that this call sees to that.
-func (t *groupTask) carriesOnRoll(group *NodeGroup) bool {
+// tendsMembers reports that the call carries on a roll or a repair, and so asks the hooks.
+func (t *groupTask) tendsMembers() bool {
 	onlyRemoves := t.wanted.Delete || t.wanted.Remove != nil
-	if t.dryRun || t.wanted.AcceptOnly || onlyRemoves {
-		return false
-	}
-	return slices.ContainsFunc(group.Status.Members, func(m Member) bool { return m.Replacing && !m.Leaving })
+	return !t.job.dryRun && !t.wanted.AcceptOnly && !onlyRemoves
 }
 
-// readyMembers returns the IDs of the running members that pass the Ready hook, once the load balancers have them.
-func (t *groupTask) readyMembers(ctx context.Context, group *NodeGroup) (map[string]bool, error) {
+// checkChoices refuses a new fallback whose machine types cannot all run the same workloads.
+func (t *groupTask) checkChoices(ctx context.Context, current *NodeGroup) error {
+	spec := t.wanted.Spec
+	if t.checkedChoices || spec == nil || spec.Fallback == nil {
+		return nil
+	}
+	if current == nil || digest(current.Spec.Choices()) != digest(spec.Choices()) {
+		if err := t.job.call.client.checkArchitectures(ctx, *spec); err != nil {
+			return err
+		}
+	}
+	t.checkedChoices = true
+	return nil
+}
+
+func runningMembers(group *NodeGroup) []*Member {
 	running := make([]*Member, 0, len(group.Status.Members))
 	for i := range group.Status.Members {
 		if m := &group.Status.Members[i]; m.State == StateRunning && !m.Leaving {
 			running = append(running, m)
 		}
 	}
+	return running
+}
+
+// readyMembers returns the IDs of the running members that pass the Ready hook, have joined
+// the load balancers, and are healthy there. With them it can return why another is not ready.
+func (t *groupTask) readyMembers(ctx context.Context, group *NodeGroup) (map[string]bool, error) {
+	running := runningMembers(group)
 	answers := t.job.call.ask(ctx, "Ready", t.job.call.client.options.Ready, t.job.name, running)
 	if err := t.syncBalancers(ctx, forGrowth); err != nil {
 		return nil, err
 	}
+	verdict, err := t.judgeHealth(ctx, running)
+	if err != nil {
+		return nil, err
+	}
+	warming := t.job.memory.balancers.found.warming
 	ready := make(map[string]bool, len(running))
 	for i, m := range running {
-		if answers.passed[i] {
+		if answers.passed[i] && !verdict.unproven[m.ProviderID] && !warming.has(m.ProviderID) {
 			ready[m.ID] = true
 		}
 	}
-	return ready, answers.failure.orNil()
+	return ready, cmp.Or(answers.failure.orNil(), warming.awaited(), verdict.awaited.orNil())
 }
 
-// gate lets a machine be deleted only after it has passed BeforeRemove and then left its load balancers.
+// gate lets a machine be deleted only after it has passed BeforeRemove, left its load balancers, and drained.
 func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write, error) {
 	free, removals := splitRemovals(stage)
 	if len(removals) == 0 {
@@ -125,12 +186,15 @@ func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write
 	group := t.job.current
 	alreadyGoing := group == nil || group.Status.State == StateDeleting
 	groupGoes := alreadyGoing || t.wanted.Delete || step.Replaces
-	if t.job.memory.balancers.release(&t.followers, removals, groupGoes) {
-		if err := t.syncBalancers(ctx, forRemoval); err != nil {
-			return free, err
-		}
+	balancers := &t.job.memory.balancers
+	if !balancers.release(&t.followers, removals, groupGoes) {
+		return append(free, removals...), held
 	}
-	return append(free, removals...), held
+	if err := t.syncBalancers(ctx, forRemoval); err != nil {
+		return free, err
+	}
+	removals, draining := balancers.drained(removals)
+	return append(free, removals...), cmp.Or(draining, held)
 }
 
 // finish has the load balancers take in the members that run.
@@ -157,7 +221,7 @@ func (t *groupTask) finish(ctx context.Context, step Step) error {
 	if !wasBlocked && !step.reached() {
 		t.blockedAt = time.Time{} // There is more to watch than the load balancers.
 	}
-	return err
+	return cmp.Or(err, balancers.found.warming.awaited())
 }
 
 // onlyShrinks reports that members are leaving, which can take long, and that none is starting.
@@ -185,13 +249,13 @@ func (t *groupTask) syncBalancers(ctx context.Context, purpose syncPurpose) erro
 
 // plan also says whether a group that needs nothing has load balancers that do.
 func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
-	t.dryRun = true
+
 	plan, err := t.job.plan(ctx, Diff(NodeGroupSpec{Name: t.job.name}, *t.wanted.Spec))
 	if err != nil || plan.Current == nil {
 		return plan, err
 	}
 	for _, m := range plan.Current.Status.Members {
-		if m.State == StateStopped && !m.Leaving && !m.Replacing {
+		if m.State == StateStopped && !m.Replacing && !m.Leaving && t.wanted.Spec.Repair == nil {
 			plan.Warnings = append(plan.Warnings, fmt.Sprintf("member %q is stopped, and stays so: start it or replace it", m.Name))
 		}
 	}

@@ -48,7 +48,7 @@ func targetsOf(group *NodeGroup, released func(Member) bool) groupTargets {
 		if m.canBeBackend() {
 			t.Instances = append(t.Instances, Target{
 				NodeGroup: group.Spec.Name, Name: m.Name, ProviderID: m.ProviderID, Zone: m.Zone, Addresses: m.Addresses,
-				KeepOnly: !m.joins(deleting),
+				StartedAt: m.StartedAt, KeepOnly: !m.joins(deleting),
 			})
 		}
 	}
@@ -64,6 +64,7 @@ type resolver struct {
 	// backends are the wanted ones, present those that the load balancer names now, and required those that must exist.
 	backends, present, required Backends
 	given                       givenGroup
+	warmUp                      warmUp
 
 	mu      sync.Mutex
 	targets *Targets
@@ -93,6 +94,9 @@ func (r *resolver) resolve(ctx context.Context) (Targets, error) {
 		}
 	}
 	if err := r.addInstances(ctx, t); err != nil {
+		return Targets{}, err
+	}
+	if err := r.warmUp.holdBack(ctx, t); err != nil {
 		return Targets{}, err
 	}
 	r.targets = t
@@ -188,7 +192,7 @@ func (r *resolver) keepGroup(ctx context.Context, t *Targets, name string, why *
 }
 
 func targetOf(in *Instance) Target {
-	return Target{Name: in.Spec.Name, ProviderID: in.Status.ProviderID, Zone: in.Status.Zone, Addresses: in.Status.Addresses}
+	return Target{Name: in.Spec.Name, ProviderID: in.Status.ProviderID, Zone: in.Status.Zone, Addresses: in.Status.Addresses, StartedAt: in.Status.StartedAt}
 }
 
 func (r *resolver) addInstances(ctx context.Context, t *Targets) error {
@@ -243,6 +247,9 @@ func (r *resolver) instanceTarget(ctx context.Context, ref string) (*Target, err
 	target := targetOf(in)
 	target.Ref = ref
 	target.KeepOnly = len(in.Status.Addresses) == 0
+	if r.warmUp.period > 0 && in.Status.State != StateRunning {
+		target.KeepOnly = true
+	}
 	if target.KeepOnly && required && in.Status.State == StatePending {
 		r.unborn = ref
 	}

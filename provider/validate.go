@@ -44,6 +44,9 @@ func (o Options) validate() error {
 	v.check(o.ParallelWrites >= 0, "parallelWrites", "must not be negative")
 	v.check(o.RequestTimeout >= 0, "requestTimeout", "must not be negative")
 	v.check(o.ProgressDeadline >= 0, "progressDeadline", "must not be negative")
+	for _, name := range slices.Sorted(maps.Keys(o.Bootstrap)) {
+		v.check(o.Bootstrap[name] != nil, fmt.Sprintf("bootstrap[%q]", name), "must not be nil")
+	}
 	r := o.Retry
 	v.check(slices.Min([]time.Duration{
 		r.Read.Initial, r.Read.Cap, r.Read.GiveUpAfter, r.Write.Initial, r.Write.Cap, r.Write.GiveUpAfter, r.Poll.Min, r.Poll.Max,
@@ -129,6 +132,13 @@ func (v *validator) optional(f Field, value string) {
 		v.uses(f, true)
 		v.required(string(f), value, TextRule{})
 	}
+}
+
+// duration checks one that must be in whole seconds, and at most limit.
+func (v *validator) duration(field string, d Duration, limit time.Duration) {
+	v.check(d >= 0, field, "must not be negative")
+	v.check(time.Duration(d)%time.Second == 0, field, "%v is not a whole number of seconds", d)
+	v.check(time.Duration(d) <= limit, field, "%v is above the limit of %v", d, limit)
 }
 
 func (v *validator) labels(field string, labels map[string]string) {

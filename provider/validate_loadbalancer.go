@@ -11,6 +11,13 @@ import (
 	"unicode"
 )
 
+const (
+	// longestWait bounds a load balancer's WarmUp and Drain.
+	longestWait = time.Hour
+	// longestIdle bounds a listener's IdleTimeout. Octavia holds it as milliseconds in 32 bits.
+	longestIdle = 24 * 24 * time.Hour
+)
+
 // canonicalLoadBalancer checks a spec, and returns a copy in the form that drivers are promised.
 func (c *Client) canonicalLoadBalancer(spec LoadBalancerSpec) (LoadBalancerSpec, error) {
 	s := spec.DeepCopy()
@@ -45,6 +52,12 @@ func (c *Client) canonicalLoadBalancer(spec LoadBalancerSpec) (LoadBalancerSpec,
 		s.SourceRanges[i] = prefix.Masked().String()
 	}
 	s.SourceRanges = union(s.SourceRanges, nil)
+
+	v.uses(FieldOpenFirewall, s.OpenFirewall)
+	v.uses(FieldWarmUp, s.WarmUp != 0)
+	v.duration(string(FieldWarmUp), s.WarmUp, longestWait)
+	v.uses(FieldDrain, s.Drain != 0)
+	v.duration(string(FieldDrain), s.Drain, longestWait)
 
 	v.listeners(s.Listeners)
 	if s.Backends != nil {
@@ -81,10 +94,24 @@ func (v *validator) listeners(listeners []Listener) {
 		if l.HealthCheck != nil {
 			v.healthCheck(field+".healthCheck", l)
 		}
+		v.connections(field, l)
 	}
 	slices.SortFunc(listeners, func(a, b Listener) int {
 		return cmp.Or(cmp.Compare(a.Port, b.Port), cmp.Compare(a.Protocol, b.Protocol))
 	})
+}
+
+// connections checks how a listener treats its connections.
+func (v *validator) connections(field string, l *Listener) {
+	if l.ProxyProtocol != "" && !v.support.Has(FieldProxyProtocol) {
+		v.unsupported(field+".proxyProtocol", "has no such setting")
+	}
+	oneOf(v, field+".proxyProtocol", &l.ProxyProtocol, ProxyProtocolV1, ProxyProtocolV2)
+	v.check(l.ProxyProtocol == "" || l.Protocol == TCP, field+".proxyProtocol", "is only for TCP")
+	if l.IdleTimeout != 0 && !v.support.Has(FieldIdleTimeout) {
+		v.unsupported(field+".idleTimeout", "has no such setting")
+	}
+	v.duration(field+".idleTimeout", l.IdleTimeout, longestIdle)
 }
 
 func (v *validator) port(field string, port int) {

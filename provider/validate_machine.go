@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -35,6 +36,9 @@ func (c *Client) canonicalNodeGroup(spec NodeGroupSpec) (NodeGroupSpec, error) {
 
 	v.rollout(s.Rollout)
 	v.template(&s.Template)
+	v.optional(FieldBootstrap, s.Bootstrap)
+	v.fallback(s)
+	v.repair(s.Repair)
 	v.extensions(&s.Extensions)
 	return *s, v.result()
 }
@@ -124,6 +128,7 @@ func (c *Client) canonicalInstance(spec InstanceSpec) (InstanceSpec, error) {
 	v.name(s.Name)
 	v.check(!isProviderID(s.Name), "name", "%q would be taken for a provider ID", s.Name)
 	v.optional(FieldZone, s.Zone)
+	v.optional(FieldBootstrap, s.Bootstrap)
 	v.template(&s.Template)
 	v.extensions(&s.Extensions)
 	return *s, v.result()
@@ -148,19 +153,16 @@ func (v *validator) template(t *Template) {
 	v.check(utf8.ValidString(string(t.UserData)), string(FieldUserData), "is not UTF-8; put binary data in a MIME part in base64")
 	v.check(limit == 0 || len(t.UserData) <= limit, string(FieldUserData), "has %d bytes, and the limit is %d", len(t.UserData), limit)
 
-	v.uses(FieldAccelerators, len(t.Accelerators) > 0)
-	for i, a := range t.Accelerators {
-		field := fmt.Sprintf("%s[%d]", FieldAccelerators, i)
-		v.required(field+".type", a.Type, TextRule{})
-		v.check(a.Count > 0, field+".count", "must be at least 1")
-	}
+	v.accelerators("template", t.Accelerators)
+	v.disks(t.Disks)
+	t.Disks = listOrNil(t.Disks)
 	v.uses(FieldAdditionalNetworks, len(t.AdditionalNetworks) > 0)
 	for i, n := range t.AdditionalNetworks {
 		field := fmt.Sprintf("%s[%d]", FieldAdditionalNetworks, i)
 		v.required(field+".network", n.Network, TextRule{})
 		v.text(field+".subnet", n.Subnet, TextRule{})
 	}
-	v.reservation(t.Reservation)
+	v.reservation("template", t.Reservation)
 	if p := t.Placement; p != nil && *p == (Placement{}) {
 		t.Placement = nil
 	} else if p != nil {
@@ -179,18 +181,86 @@ func (v *validator) template(t *Template) {
 	t.Taints = listOrNil(t.Taints)
 }
 
-func (v *validator) reservation(r *Reservation) {
+// usesAt is like uses, for a field of a template that can also stand in an alternative. parent is the path of either.
+func (v *validator) usesAt(parent string, f Field, set bool) (field string) {
+	field = parent + strings.TrimPrefix(string(f), "template")
+	if set && !v.support.Has(f) {
+		v.unsupported(field, "has no such setting")
+	}
+	return field
+}
+
+func (v *validator) accelerators(parent string, accelerators []Accelerator) {
+	list := v.usesAt(parent, FieldAccelerators, len(accelerators) > 0)
+	for i, a := range accelerators {
+		field := fmt.Sprintf("%s[%d]", list, i)
+		v.required(field+".type", a.Type, TextRule{})
+		v.check(a.Count > 0, field+".count", "must be at least 1")
+	}
+}
+
+// maxDisks is how many data volumes a template may have: with the boot disk, one for each letter of a device's name.
+const maxDisks = 25
+
+func (v *validator) disks(disks []Disk) {
+	v.uses(FieldDisks, len(disks) > 0)
+	v.check(len(disks) <= maxDisks, string(FieldDisks), "has %d entries, and the limit is %d", len(disks), maxDisks)
+	for i, d := range disks {
+		field := fmt.Sprintf("%s[%d]", FieldDisks, i)
+		v.check(d.SizeGB > 0, field+".sizeGB", "must be at least 1")
+		v.text(field+".type", d.Type, TextRule{})
+	}
+}
+
+func (v *validator) reservation(parent string, r *Reservation) {
 	if r == nil {
 		return
 	}
-	v.uses(FieldReservation, true)
-	oneOf(v, "template.reservation.affinity", &r.Affinity, ReservationAny, ReservationNone, ReservationSpecific)
+	field := v.usesAt(parent, FieldReservation, true)
+	oneOf(v, field+".affinity", &r.Affinity, ReservationAny, ReservationNone, ReservationSpecific)
 	if r.Name != "" {
 		r.Affinity = cmp.Or(r.Affinity, ReservationSpecific)
 	}
 	r.Affinity = cmp.Or(r.Affinity, ReservationAny)
-	v.text("template.reservation.name", r.Name, TextRule{})
-	v.check((r.Name != "") == (r.Affinity == ReservationSpecific), "template.reservation.name", "goes with the affinity Specific, and only with that")
+	v.text(field+".name", r.Name, TextRule{})
+	v.check((r.Name != "") == (r.Affinity == ReservationSpecific), field+".name", "goes with the affinity Specific, and only with that")
+}
+
+const maxAlternatives = 8
+
+func (v *validator) fallback(s *NodeGroupSpec) {
+	f := s.Fallback
+	if f == nil {
+		return
+	}
+	f.Alternatives = listOrNil(f.Alternatives)
+	if f.Alternatives == nil && !f.OtherZones && f.ReturnAfter == 0 {
+		s.Fallback = nil
+		return
+	}
+	v.uses(FieldFallback, true)
+	v.check(f.ReturnAfter >= 0, "fallback.returnAfter", "must not be negative")
+	v.check(len(f.Alternatives) <= maxAlternatives, "fallback.alternatives", "has %d entries, and the limit is %d", len(f.Alternatives), maxAlternatives)
+	for i := range f.Alternatives {
+		a := &f.Alternatives[i]
+		parent := fmt.Sprintf("fallback.alternatives[%d]", i)
+		v.text(parent+".machineType", a.MachineType, TextRule{})
+		v.text(v.usesAt(parent, FieldImage, a.Image != ""), a.Image, TextRule{})
+		v.text(v.usesAt(parent, FieldDiskType, a.DiskType != ""), a.DiskType, TextRule{})
+		v.usesAt(parent, FieldSpot, a.Spot != nil && *a.Spot)
+		v.accelerators(parent, a.Accelerators)
+		a.Accelerators = listOrNil(a.Accelerators)
+		v.reservation(parent, a.Reservation)
+	}
+}
+
+func (v *validator) repair(r *Repair) {
+	if r == nil {
+		return
+	}
+	v.uses(FieldRepair, true)
+	v.check(r.After > 0, "repair.after", "is required, and must be long enough for a new machine to become healthy")
+	v.check(r.MaxAtOnce >= 0, "repair.maxAtOnce", "must not be negative")
 }
 
 func (v *validator) node(t *Template) {

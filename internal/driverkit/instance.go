@@ -23,6 +23,9 @@ func Overlay(have, want provider.Template) provider.Template {
 	t.Spot = want.Spot || have.Spot
 	t.Reservation = cmp.Or(want.Reservation, have.Reservation)
 	t.Placement = cmp.Or(want.Placement, have.Placement)
+	if len(want.Disks) == 0 || slices.EqualFunc(have.Disks, want.Disks, diskMeets) {
+		t.Disks = have.Disks
+	}
 	if len(want.Accelerators) == 0 {
 		t.Accelerators = have.Accelerators
 	}
@@ -34,6 +37,11 @@ func Overlay(have, want provider.Template) provider.Template {
 
 func meets(have, want provider.NetworkAttachment) bool {
 	return have.Network == want.Network && (want.Subnet == "" || have.Subnet == want.Subnet)
+}
+
+func diskMeets(have, want provider.Disk) bool {
+	want.Type = cmp.Or(want.Type, have.Type)
+	return have == want
 }
 
 // Settle returns the step for an instance that needs no write now. It waits

@@ -114,3 +114,47 @@ func StateOf(status provider.NodeGroupStatus, deleting bool) provider.State {
 	}
 	return provider.StateRunning
 }
+
+// Changes says what it takes, from start to end, to bring a group to its sizes.
+// before are its members now, and g is the group once the goal's marks are set.
+func Changes(before []provider.Member, g Group, rollout provider.Rollout) provider.MemberChanges {
+	hasMachine := func(m provider.Member) bool { return m.ProviderID != "" && m.State != provider.StateDeleting }
+	var c provider.MemberChanges
+	for _, m := range before {
+		if hasMachine(m) {
+			c.Of++
+		}
+	}
+
+	var kept, old int
+	for _, m := range g.Members {
+		switch {
+		case !hasMachine(m):
+		case m.Leaving && !m.Replacing:
+			c.Deleted = append(c.Deleted, m.Name)
+		case m.Replacing:
+			old++
+		default:
+			kept++
+		}
+	}
+	vacant := max(g.Sizes.Total()-kept, 0)
+	c.Replaces = min(old, vacant)
+	c.Creates = vacant - c.Replaces
+	c.Deletes = len(c.Deleted) + old - c.Replaces
+	if c.Replaces > 0 {
+		c.AtOnce = Surge(rollout) + rollout.MaxUnavailable
+	}
+	if c.Creates+c.Replaces+c.Deletes == 0 {
+		return provider.MemberChanges{}
+	}
+	return c
+}
+
+// Surge returns how many members a roll may add above the size.
+func Surge(rollout provider.Rollout) int {
+	if rollout.MaxSurge == nil {
+		return 1
+	}
+	return *rollout.MaxSurge
+}

@@ -24,11 +24,7 @@ func Next(g Group, rollout provider.Rollout, ready map[string]bool) Moves {
 	r := newRoll(g, ready)
 	r.trim()
 	r.retire(rollout.MaxUnavailable)
-	surge := 1
-	if rollout.MaxSurge != nil {
-		surge = *rollout.MaxSurge
-	}
-	r.fill(surge)
+	r.fill(Surge(rollout))
 	return r.moves
 }
 
