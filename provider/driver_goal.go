@@ -229,6 +229,9 @@ type Write struct {
 	// others, such as a zone or a member. A write that fails or is held then
 	// stops only the later writes of its partition, and those that have none.
 	Partition string
+	// Tolerates, if set, reports that the driver has another way round a failure of this
+	// write. Such a failure stops the write's partition and is an event, but does not fail the call.
+	Tolerates func(*Error) bool
 	// Bookkeeping marks a write that changes nothing that a user can see. Plans leave it out.
 	Bookkeeping bool
 }

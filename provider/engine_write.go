@@ -75,7 +75,7 @@ func (j *job[R, G]) writesMade(ctx context.Context, step Step, results *writeRes
 		return j.wait(ctx, step, results.held)
 	case results.noToken:
 		return j.comeBackSoon(inProgress("the writes of other calls"))
-	case step.Waiting != "" && !results.yielded:
+	case step.Waiting != "" && !results.yielded && !results.tolerated:
 		return j.wait(ctx, step, nil)
 	}
 	return outcome{again: true}
@@ -210,23 +210,27 @@ func (j *job[R, G]) takeToken(ctx context.Context, write Write) (release func(),
 }
 
 func (j *job[R, G]) writeOne(ctx context.Context, step Step, write Write, results *writeResults, release func()) {
-	made := func() bool {
+	event := func() *Event {
 		// Released last, so that the next write already knows of a failure.
 		defer release()
 		poll, err := write.Do(ctx)
 		results.mu.Lock()
 		defer results.mu.Unlock()
-		if e := AsError(err); e != nil {
+		switch e := AsError(err); {
+		case e != nil && ctx.Err() == nil && write.Tolerates != nil && write.Tolerates(e):
+			results.tolerate(write)
+			return &Event{Kind: EventRequestFailed, Err: e.during(write.Summary)}
+		case e != nil:
 			results.failed(write, e, ctx.Err() != nil)
-			return false
+			return nil
 		}
 		results.succeeded(write)
 		if poll != nil {
 			j.memory.operations = append(j.memory.operations, &operation{poll: poll, summary: write.Summary, work: j.work})
 		}
-		return true
+		return &Event{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total}
 	}()
-	if made {
-		j.call.emit(ctx, Event{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total})
+	if event != nil {
+		j.call.emit(ctx, *event)
 	}
 }

@@ -30,6 +30,9 @@ type writeResults struct {
 	// yielded and noToken are true if writes were left for a later pass, for other calls' sake.
 	yielded, noToken bool
 
+	// tolerated is true if a write failed that the driver has another way round.
+	tolerated bool
+
 	// stopped holds the partitions that make no more writes, and failures counts those that failed.
 	stopped  map[string]bool
 	failures int
@@ -63,7 +66,7 @@ func (r *writeResults) lasting() bool {
 	return !r.halted && !stale(r.err)
 }
 
-// succeeded and failed need the mutex held.
+// succeeded, failed and tolerate need the mutex held.
 func (r *writeResults) succeeded(write Write) {
 	r.made = append(r.made, write.Summary)
 	if write.Commits {
@@ -86,6 +89,11 @@ func (r *writeResults) failed(write Write, e *Error, interrupted bool) {
 	if write.Partition == "" || hitsAll {
 		r.halted = true
 	}
+}
+
+func (r *writeResults) tolerate(write Write) {
+	r.tolerated = true
+	r.stopped[write.Partition] = true
 }
 
 // hold stops the partitions of those writes in a stage that the gate did not allow.

@@ -50,7 +50,8 @@ func (n *NodeGroupClient) newGroupTask(c *call, o order, goal NodeGroupGoal) *gr
 // meanwhile keeps the load balancers in step while the cloud changes the members, as in a roll of its own.
 func (t *groupTask) meanwhile(ctx context.Context) {
 	s := &t.job.memory.balancers
-	hasNone := s.worthKeeping() && len(s.listed) == 0
+	listed := time.Since(s.listedAt) < trustBalancersFor
+	hasNone := listed && len(s.listed) == 0
 	recent := time.Since(latest(t.job.work.progress.wroteAt, s.checkedAt)) < syncDuringOperationsEvery
 	follows := t.job.call.client.capabilities.LoadBalancers.Has(FieldBackendNodeGroups)
 	if t.wanted.Delete || !follows || hasNone || (recent && s.state != syncUnderWay) {
@@ -59,7 +60,7 @@ func (t *groupTask) meanwhile(ctx context.Context) {
 	s.checkedAt = time.Now()
 	t.followers.beginPass(t.job.work.progress.began)
 	// The pass that follows the operation reports any failure.
-	if !s.worthKeeping() && (s.relist(ctx, &t.followers) != nil || len(s.listed) == 0) {
+	if !listed && (s.relist(ctx, &t.followers) != nil || len(s.listed) == 0) {
 		return
 	}
 	view, err := t.read(newRound(ctx))
@@ -249,7 +250,6 @@ func (t *groupTask) syncBalancers(ctx context.Context, purpose syncPurpose) erro
 
 // plan also says whether a group that needs nothing has load balancers that do.
 func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
-
 	plan, err := t.job.plan(ctx, Diff(NodeGroupSpec{Name: t.job.name}, *t.wanted.Spec))
 	if err != nil || plan.Current == nil {
 		return plan, err

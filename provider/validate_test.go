@@ -133,7 +133,8 @@ func TestUndeclaredFieldsAreRefused(t *testing.T) {
 		"template.reservation": `{}`, "template.placement": `{"compact":true}`, "template.additionalNetworks": `[{}]`,
 		"template.nodeLabels": `{"a":"b"}`, "template.taints": `[{}]`, "description": `"a"`, "network": `"a"`, "subnet": `"a"`,
 		"internal": `true`, "address": `"192.0.2.1"`, "ipFamily": `"IPv6"`, "sessionAffinity": `"ClientIP"`, "sourceRanges": `["::/0"]`,
-		"backends.nodeGroups": `["a"]`, "backends.instances": `["a"]`,
+		"backends.nodeGroups": `["a"]`, "backends.instances": `["a"]`, "bootstrap": `"a"`, "fallback": `{"otherZones":true}`,
+		"repair": `{"after":"1m"}`, "template.disks": `[{"sizeGB":1}]`, "openFirewall": `true`, "warmUp": `"1s"`, "drain": `"1s"`,
 	}
 	var walk func(prefix string, typ reflect.Type, validate func(patch string) error)
 	walk = func(prefix string, typ reflect.Type, validate func(patch string) error) {

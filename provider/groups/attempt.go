@@ -82,7 +82,7 @@ func (a attempt) next() attempt { return attempt{Number: a.Number + 1} }
 
 // token is the same in every process for as long as the attempt lasts.
 func (v *view) token(e entry) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", v.owner, v.stored.ID, e.Name, e.Attempt.Number))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %q %q", v.owner, v.stored.ID, e.Name, e.Attempt.Number, e.Choice, e.Zone))
 	return fmt.Sprintf("%x", sum[:16])
 }
 
@@ -202,10 +202,11 @@ func (d *driver) mayAppear(m *member) bool {
 	return d.lag.Young(m.Attempt.At.time()) && !d.departed.Has(m.ProviderID)
 }
 
-// mayResend reports that a hidden member's create is in doubt, and that the cloud will know it for a repeat.
-func (d *driver) mayResend(m *member) bool {
+// mayResend reports that a hidden member's create is in doubt, and that the cloud will know it
+// for a repeat. With a bootstrap function it would be none, since the user data differs.
+func (b *stepBuilder) mayResend(m *member) bool {
 	inDoubt := m.ProviderID == "" && !m.Attempt.Accepted
-	return inDoubt && !m.Leaving && d.traits.IdempotentCreates
+	return inDoubt && !m.Leaving && b.view.traits.IdempotentCreates && b.draft.Spec.Bootstrap == ""
 }
 
 // claimedByOther reports that another process may be creating the machines of the unborn members.

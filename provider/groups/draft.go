@@ -1,40 +1,31 @@
 package groups
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/muster/muster/internal/readlag"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
-	"github.com/muster/muster/retry"
 )
 
 const (
 	suffixLength = 5
 	// suffixLetters have no vowel, so that no suffix is a word.
 	suffixLetters = "bcdfghjklmnpqrstvwxz2456789"
-	// maxMessage bounds a recorded failure, in bytes.
-	maxMessage = 500
-	// A machine that is lost within infancy of first being due to show probably never ran.
-	// After maxVanished such rounds in a row, the next machines wait out a back-off.
-	infancy     = 5 * time.Minute
-	maxVanished = 2
 )
-
-// failureBackOff spaces the attempts of members that did not get a machine.
-var failureBackOff = retry.Backoff{Initial: 15 * time.Second, Cap: 5 * time.Minute}
 
 // draft is the record that a goal makes of a view. Its methods decide, and make no request.
 type draft struct {
 	// record has no Members or Failures until it is sealed.
 	*record
 	members []*member
-	hash    string
-	lag     readlag.Window
+	// choices are the spec's, and hashes their template hashes.
+	choices []provider.Template
+	hashes  []string
+	// resizedZone is the one zone whose size the goal sets, if it does.
+	resizedZone string
+	lag         readlag.Window
 	// described is the list that group last returned, whose memory it uses again.
 	described []provider.Member
 }
@@ -46,7 +37,8 @@ func (v *view) newDraft(goal provider.NodeGroupGoal) *draft {
 	} else if goal.Spec != nil {
 		d.Sizes = roster.Rezone(nil, goal.Spec.Zones)
 	}
-	d.hash = d.templateHash()
+	d.choices = d.Spec.Choices()
+	d.hashes = d.templateHashes()
 	members := slices.Clone(v.members)
 	d.members = make([]*member, len(members))
 	for i := range members {
@@ -62,121 +54,13 @@ func (d *draft) group() roster.Group {
 		if m.gone() {
 			continue
 		}
-		g.Members = append(g.Members, d.describe(m, d.hash))
+		g.Members = append(g.Members, d.describe(m, d.hashes))
 		if m.Replace {
 			g.Named[m.Name] = true
 		}
 	}
 	d.described = g.Members
 	return g
-}
-
-// learn notes the machines that the record does not know yet, and takes strays in.
-func (d *draft) learn() {
-	d.Claim.At = d.Claim.At.corrected()
-	var strays []*member
-	for _, m := range d.members {
-		d.learnMachine(m)
-		if m.stray && !m.Leaving && !m.machineIs(provider.StateDeleting) {
-			strays = append(strays, m)
-		}
-	}
-	for _, m := range strays {
-		d.takeIn(m)
-	}
-}
-
-func (d *draft) learnMachine(m *member) {
-	switch {
-	case m.hidden:
-		m.Attempt.At = m.Attempt.At.corrected()
-	case m.machine == nil && m.Discard:
-		d.Gone = append(d.Gone, newTombstone("", m.ProviderID))
-		m.ProviderID = ""
-		m.Attempt = m.Attempt.next()
-		m.Discard = false
-	case m.machine == nil:
-	case m.machine.Status.ProviderID != m.ProviderID:
-		m.ProviderID = m.machine.Status.ProviderID
-		m.Attempt = attempt{Number: m.Attempt.Number, At: now()}
-		m.forgetFailure()
-	case !m.machineIs(provider.StateFailed) && !m.machineIs(provider.StateDeleting):
-		m.forgetFailure()
-	}
-}
-
-func (m *member) forgetFailure() {
-	m.Discard = false
-	m.failure = nil
-	m.refusal = nil
-}
-
-// takeIn gives a stray the place of a member that has no machine. Failing that, one
-// whose place the record has forgotten gets a new one. One that was lost gets none:
-// the group is then too large, and its newest member goes.
-func (d *draft) takeIn(stray *member) {
-	if d.cloudChoosesZones() {
-		stray.Zone = ""
-	}
-	wasLost := slices.ContainsFunc(d.Lost, func(t tombstone) bool { return t.Name == stray.Name })
-	if wasLost {
-		d.Lost = slices.DeleteFunc(slices.Clone(d.Lost), func(t tombstone) bool { return t.Name == stray.Name })
-		d.placeByAge(stray)
-	}
-
-	i := slices.IndexFunc(d.members, func(m *member) bool {
-		return m.Zone == stray.Zone && m.machine == nil && m.ProviderID == "" && !m.Leaving
-	})
-	switch {
-	case i >= 0:
-		d.members[i].Leaving = true
-	case !wasLost:
-		zones := slices.Collect(maps.Keys(d.Sizes))
-		d.Sizes[stray.Zone]++
-		d.Sizes = roster.Rezone(d.Sizes, zones)
-	}
-}
-
-// placeByAge moves a member in front of the first one that is younger.
-func (d *draft) placeByAge(old *member) {
-	d.members = slices.DeleteFunc(d.members, func(m *member) bool { return m == old })
-	i := slices.IndexFunc(d.members, func(m *member) bool { return m.machine == nil || eldestFirst(old.machine, m.machine) < 0 })
-	if i < 0 {
-		i = len(d.members)
-	}
-	d.members = slices.Insert(d.members, i, old)
-}
-
-// learnLocation has a record of release 1 note where it belongs, once one of its machines has been seen here.
-func (d *draft) learnLocation(here location, adopt bool) error {
-	if d.Location != (location{}) || here == (location{}) {
-		return nil
-	}
-	count := map[phase]int{}
-	for _, m := range d.members {
-		count[m.phase()]++
-	}
-	switch {
-	case adopt:
-		d.Location = here
-	case count[phaseBorn] == 0 && count[phaseLost] > 1:
-		return provider.Errorf(provider.ErrConflict, "none of its %d machines is in %v, and its record does not say where it was made: "+
-			"check the credentials, and if the machines have really gone, ensure it with the option Adopt", count[phaseLost], here)
-	case count[phaseBorn] > 0 && len(d.Lost) == 0:
-		// After a loss, the machines that are seen may be successors made in the wrong project.
-		d.Location = here
-	}
-	return nil
-}
-
-// writeOff gives up the members whose machines someone else is deleting. Their places stay.
-func (d *draft) writeOff() {
-	for _, m := range d.members {
-		if m.deletedBySomeoneElse() {
-			m.Leaving = true
-			m.KeepsPlace = true
-		}
-	}
 }
 
 // resolve returns the members that refs name, once each, leaving out those that have gone.
@@ -258,8 +142,9 @@ func (d *draft) replace(members []*member) (changed bool) {
 func (d *draft) respec(spec provider.NodeGroupSpec) {
 	spec.Size = nil
 	d.Spec = spec
-	if hash := d.templateHash(); hash != d.hash {
-		d.hash = hash
+	d.choices = spec.Choices()
+	if hashes := d.templateHashes(); !slices.Equal(hashes, d.hashes) {
+		d.hashes = hashes
 		d.resetBackOff() // The failures were the old template's.
 	}
 	if d.cloudChoosesZones() {
@@ -283,6 +168,7 @@ func (d *draft) pinZones(zones []string) {
 }
 
 func (d *draft) resize(r provider.Resize) error {
+	d.resizedZone = r.Zone
 	total := r.Size
 	if r.Zone != "" {
 		total += d.Sizes.Total() - d.Sizes[r.Zone]
@@ -320,33 +206,25 @@ func (d *draft) named(ids []string) (members []*member) {
 
 // move fills vacant places and carries a roll on.
 func (d *draft) move(ready map[string]bool) {
-	moves := roster.Next(d.group(), d.Spec.Rollout, ready)
+	moves := roster.Next(d.group(), d.rollout(), ready)
 	for _, m := range d.named(moves.Remove) {
-		m.KeepsPlace = d.describe(m, d.hash).Replacing
+		m.KeepsPlace = d.describe(m, d.hashes).Replacing
 		m.Leaving = true
 	}
 	if len(moves.Add) == 0 {
 		return
 	}
-	d.noteVanished(d.add(moves.Add))
+	added := d.add(moves.Add)
+	d.noteVanished(added)
+	d.markMenders(added)
 }
 
-// noteVanished has new members wait if their predecessors keep vanishing. A create
-// that fails through its operation looks so to every process but the one that sent it.
-func (d *draft) noteVanished(added []*member) {
-	lostYoung := func(m *member) bool {
-		return m.phase() == phaseLost && m.Attempt.At.age() < time.Duration(d.lag)+infancy
+// rollout returns the limits of the roll that is under way. A return never deletes first.
+func (d *draft) rollout() provider.Rollout {
+	if d.returning() != nil {
+		return provider.Rollout{}
 	}
-	if !slices.ContainsFunc(d.members, lostYoung) {
-		return
-	}
-	d.Vanished++
-	if d.Vanished <= maxVanished {
-		return
-	}
-	for _, m := range added {
-		d.fail(m, provider.Errorf(provider.ErrFailed, "machines have vanished soon after their creation %d times in a row", d.Vanished))
-	}
+	return d.Spec.Rollout
 }
 
 // add makes a new member in each of the zones.
@@ -376,58 +254,6 @@ func memberName(group string) string {
 		suffix[i] = suffixLetters[rand.IntN(len(suffixLetters))]
 	}
 	return group + "-" + string(suffix)
-}
-
-// retryDue reports that the back-off has passed, or is longer than any that a right clock can have set.
-func (d *draft) retryDue() bool {
-	wait := time.Until(d.RetryAt)
-	return wait <= 0 || wait > failureBackOff.Cap+clockSlack
-}
-
-func (d *draft) resetBackOff() {
-	d.Attempts = 0
-	d.Vanished = 0
-	d.RetryAt = time.Time{}
-}
-
-// reviewFailures starts another attempt for the failed members if their
-// back-off has passed, and records new failures. So each failure is reported
-// for a whole back-off, however late it is first seen.
-func (d *draft) reviewFailures() {
-	due := d.retryDue()
-	for _, m := range d.members {
-		if m.failure != nil && (due || m.Leaving) {
-			m.failure = nil
-			m.Discard = m.machine != nil && !m.Leaving
-		}
-	}
-	settled := true
-	for _, m := range d.members {
-		if m.Leaving || m.gone() {
-			continue
-		}
-		if m.refusal != nil || (m.phase() == phaseBorn && m.neverRan()) {
-			d.fail(m, d.describe(m, d.hash).Error)
-		}
-		if m.phase() != phaseBorn || m.machineIs(provider.StatePending) {
-			settled = false
-		}
-	}
-	if settled {
-		d.resetBackOff()
-	}
-}
-
-// fail records why a member did not get a machine. The first failure of a round sets the back-off.
-func (d *draft) fail(m *member, e *provider.Error) {
-	if d.retryDue() {
-		d.Attempts++
-		d.RetryAt = time.Now().Add(failureBackOff.Delay(d.Attempts, nil)).UTC().Round(time.Second)
-	}
-	message := d.Spec.Template.UserData.Redact(e.Message)
-	message = strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
-	m.refusal = nil
-	m.failure = &failure{Code: e.Code, Field: e.Field, Message: message}
 }
 
 // bury drops members that have gone, with all their parts.

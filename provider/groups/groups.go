@@ -11,7 +11,8 @@
 //
 // The files follow one pass: read.go and view.go match the record with the
 // instances, draft.go decides what the record should become, and step.go turns
-// that into writes. attempt.go is the life of one create.
+// that into writes. attempt.go is the life of one create, fallback.go says what
+// it asks for, and repair.go replaces the members that stay unhealthy.
 package groups
 
 import (
@@ -49,7 +50,7 @@ func New(config Config) provider.NodeGroupDriver {
 func Support(instances *provider.Support) *provider.Support {
 	s := &provider.Support{Names: instances.Names, Fields: []provider.Field{
 		provider.FieldBounds, provider.FieldMaxSurge, provider.FieldMaxUnavailable, provider.FieldManualRollout,
-		provider.FieldProgressDeadline, provider.FieldNodeLabels, provider.FieldTaints,
+		provider.FieldProgressDeadline, provider.FieldNodeLabels, provider.FieldTaints, provider.FieldFallback, provider.FieldRepair,
 	}}
 	if s.Names.MaxLength > 0 {
 		s.Names.MaxLength -= 1 + suffixLength

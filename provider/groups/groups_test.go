@@ -66,7 +66,7 @@ func TestAPartialListChangesNothing(t *testing.T) {
 func TestANewerRecordIsLeftUntouched(t *testing.T) {
 	run(t, "by every call", func(t *testing.T, w *world) {
 		w.ensure(web(1))
-		w.store.records[0].Data = []byte(`{"format":2}`)
+		w.store.records[0].Data = []byte(`{"format":3}`)
 		before := slices.Clone(w.store.records)
 		w.ResetRequests()
 		_, err := w.groups.Ensure(t.Context(), web(2))

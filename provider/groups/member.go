@@ -2,6 +2,7 @@ package groups
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/muster/muster/provider"
 )
@@ -83,13 +84,15 @@ func (m *member) neverRan() bool {
 	return m.machineIs(provider.StateFailed) && m.machine.Status.NeverRan
 }
 
-// describe returns a member as the record makes it appear, with its entry's zone. hash is the record's.
-func (r *record) describe(m *member, hash string) provider.Member {
+// describe returns a member as the record makes it appear, with its entry's zone. hashes are the record's.
+func (r *record) describe(m *member, hashes []string) provider.Member {
 	d := provider.Member{ID: m.Name, Name: m.Name, Zone: m.Zone, State: provider.StateUnborn, Leaving: m.Leaving || r.Deleting}
 	switch {
 	case m.machine != nil && (!m.Discard || d.Leaving):
 		describeMachine(&d, m.machine)
-		d.Outdated = m.machine.Status.Membership.TemplateHash != hash
+		choice := slices.Index(hashes, m.machine.Status.Membership.TemplateHash)
+		d.Outdated = choice < 0
+		d.Choice = max(choice, 0)
 	case m.hidden && m.ProviderID != "" && !m.Discard:
 		d.State = provider.StateUnknown
 		d.ProviderID = m.ProviderID
@@ -100,9 +103,13 @@ func (r *record) describe(m *member, hash string) provider.Member {
 		d.State = provider.StateFailed
 		d.Error = &provider.Error{Code: m.failure.Code, Field: m.failure.Field, Message: m.failure.Message}
 	}
+	if m.UnhealthySince != 0 {
+		d.UnhealthySince = m.UnhealthySince.time().UTC()
+	}
 	_, zoneStays := r.Sizes[m.Zone]
 	rolls := d.Outdated && !r.Spec.Rollout.Manual
-	d.Replacing = m.Replace || rolls || !zoneStays
+	asked := m.Replace || m.Returning || m.underRepair()
+	d.Replacing = asked || rolls || !zoneStays
 	return d
 }
 
@@ -112,6 +119,10 @@ func describeMachine(d *provider.Member, in *provider.Instance) {
 	d.ProviderID = in.Status.ProviderID
 	d.State = in.Status.State
 	d.Addresses = in.Status.Addresses
+	d.MachineType = in.Spec.Template.MachineType
+	d.Spot = in.Spec.Template.Spot
+	d.CreatedAt = in.Status.CreatedAt
+	d.StartedAt = in.Status.StartedAt
 	if d.State == provider.StateFailed {
 		d.Error = cmp.Or(in.Status.Error, provider.Errorf(provider.ErrFailed, "the cloud reports no cause"))
 		d.FailedAfterRunning = !in.Status.NeverRan

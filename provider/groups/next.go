@@ -1,9 +1,12 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
@@ -35,18 +38,18 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 	}
 
 	b.step.Accepted = !d.replace(named)
+	d.reviewRests()
 	d.writeOff()
 	switch {
 	case goal.Resize != nil:
 		err = b.applyResize(*goal.Resize)
 	case goal.Spec != nil:
-		err = b.applySpec(ctx, *goal.Spec)
+		err = b.applySpec(ctx, goal)
 	}
 	if err != nil {
 		return provider.Step{}, err
 	}
-	d.move(goal.Ready)
-	d.reviewFailures()
+	b.decide(goal)
 
 	if v.record == nil {
 		// Machines wait for the next pass, which shows whether this record is the eldest.
@@ -54,9 +57,35 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 		return b.finish(), nil
 	}
 	b.tend(ctx, d.members)
-	b.summary.upkept.hash = d.hash
+	b.summary.upkept.hash = d.hashes[0]
 	b.summarize()
 	return b.finish(), nil
+}
+
+// decide says which members come and go, and what the new ones will run.
+func (b *stepBuilder) decide(goal provider.NodeGroupGoal) {
+	d := b.draft
+	b.bootstrap, b.noBootstrap = provider.FindBootstrap(goal.Bootstraps, d.Spec.Bootstrap)
+	due := d.reviewHealth(goal.Health)
+	d.reviewReturn()
+	switch {
+	case b.noBootstrap != nil:
+		goal.Ready = nil // A client that can make no successor takes no machine away for one.
+	case !b.acceptOnly:
+		d.repair(due)
+		d.beginReturn()
+	}
+	d.move(goal.Ready)
+	d.reviewReturn()
+	d.reviewFailures()
+	if d.Spec.Fallback != nil && !b.view.claimedByOther() {
+		d.choose()
+	}
+
+	if goal.DryRun {
+		before := cmp.Or(b.view.observed, &provider.NodeGroup{}).Status.Members
+		b.step.Members = roster.Changes(before, d.group(), d.rollout())
+	}
 }
 
 // applyResize and applySpec judge by the stored record alone whether the goal
@@ -71,8 +100,9 @@ func (b *stepBuilder) applyResize(r provider.Resize) error {
 	return b.draft.resize(r)
 }
 
-func (b *stepBuilder) applySpec(ctx context.Context, spec provider.NodeGroupSpec) error {
+func (b *stepBuilder) applySpec(ctx context.Context, goal provider.NodeGroupGoal) error {
 	d := b.draft
+	spec := *goal.Spec
 	stored := b.view.record
 	var before provider.NodeGroupSpec
 	if stored != nil {
@@ -90,10 +120,13 @@ func (b *stepBuilder) applySpec(ctx context.Context, spec provider.NodeGroupSpec
 	b.step.Changes = provider.Diff(before, spec)
 	b.step.Accepted = stored != nil && len(b.step.Changes) == 0
 
+	if _, err := provider.FindBootstrap(goal.Bootstraps, spec.Bootstrap); err != nil && spec.Bootstrap != before.Bootstrap {
+		return err
+	}
 	if !b.step.Accepted {
-		hash := d.hash
+		hashes := d.hashes
 		d.respec(spec)
-		newMachines := stored == nil || d.hash != hash || !slices.Equal(spec.Zones, before.Zones)
+		newMachines := stored == nil || !slices.Equal(d.hashes, hashes) || !slices.Equal(spec.Zones, before.Zones)
 		if err := b.checkSpec(ctx, newMachines); err != nil {
 			return err
 		}
@@ -113,15 +146,26 @@ func (b *stepBuilder) checkSpec(ctx context.Context, newMachines bool) error {
 		return nil
 	}
 	for zone := range b.draft.Sizes {
-		_, err := b.view.instances.Next(ctx, b.creationGoal(entry{Name: memberName(b.view.name), Zone: zone}))
-		if e := provider.AsError(err); e != nil {
-			if e.Field == string(provider.FieldZone) {
-				e.Field = string(provider.FieldZones)
+		for choice := range b.draft.choices {
+			_, err := b.view.instances.Next(ctx, b.creationGoal(entry{Name: memberName(b.view.name), Zone: zone}, choice))
+			if e := provider.AsError(err); e != nil {
+				e.Field = groupField(e.Field, choice)
+				return e
 			}
-			return e
 		}
 	}
 	return nil
+}
+
+// groupField returns the field of a group's spec that an instance's field came from.
+func groupField(field string, choice int) string {
+	if field == string(provider.FieldZone) {
+		return string(provider.FieldZones)
+	}
+	if name, ok := strings.CutPrefix(field, "template."); ok && choice > 0 {
+		return fmt.Sprintf("fallback.alternatives[%d].%s", choice-1, name)
+	}
+	return field
 }
 
 // removal is the step that concerns the named members and no other.
@@ -154,6 +198,9 @@ func (b *stepBuilder) summarize() {
 	awaited := progress.Awaited()
 	if b.waiting > 0 && awaited == "" {
 		awaited = b.firstWait
+	}
+	if n := b.draft.resting(); n > 0 && awaited != "" {
+		awaited += ", with " + roster.Count(n, "choice") + " resting"
 	}
 	nothingToWrite := len(b.stages) == 0 && !b.changed()
 	if b.waiting > 0 || nothingToWrite {

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// format is the version of the record's JSON. It must rise with any field
+	// latestFormat is the highest version of the record's JSON. It must rise with any field
 	// that an older release would misread or could not do without, a new field of
 	// the spec included. Bookkeeping that it can drop without harm raises nothing.
-	format = 1
+	latestFormat = 2
 	// keepGone is how long a member that has gone is remembered. At most MaxSize are.
 	keepGone = 24 * time.Hour
 )
@@ -51,6 +51,11 @@ type record struct {
 	Claim    claim    `json:"claim,omitzero"`
 	// Serial rises with each write, so that a stale read shows.
 	Serial int `json:"serial,omitempty"`
+
+	// The rest is of format 2. testdata/record-v2.json is an example.
+
+	// Rests are where the cloud has had no room, for a group with a fallback.
+	Rests []rest `json:"rests,omitempty"`
 }
 
 type location struct {
@@ -90,6 +95,23 @@ type entry struct {
 	// KeepsPlace is true if the member is leaving, and the size was not lowered for it.
 	KeepsPlace bool    `json:"keepsPlace,omitempty"`
 	Attempt    attempt `json:"attempt,omitzero"`
+
+	// The rest is of format 2.
+
+	// Choice is the template hash of the choice that a fallback has given the member.
+	Choice string `json:"choice,omitempty"`
+	// Scouts is true while others wait to hear whether that choice can be had.
+	Scouts bool `json:"scouts,omitempty"`
+	// Pinned keeps the member in its zone, whose size a caller has set.
+	Pinned bool `json:"pinned,omitempty"`
+	// Returning marks a member that gives way to a better choice, and Succeeds the one that tries for it.
+	Returning bool `json:"returning,omitempty"`
+	Succeeds  bool `json:"succeeds,omitempty"`
+	// UnhealthySince is set in a group with Repair. FailsHook is true if the machine runs, and the Healthy hook has failed it.
+	UnhealthySince instant `json:"unhealthySince,omitempty"`
+	FailsHook      bool    `json:"failsHook,omitempty"`
+	// Mends is true for a member that a repair has added, until it is healthy.
+	Mends bool `json:"mends,omitempty"`
 }
 
 // failure is why a member did not get a machine.
@@ -124,9 +146,9 @@ func decode(stored Record) (*record, error) {
 	if json.Unmarshal(stored.Data, &header) != nil || header.Format < 1 {
 		return nil, damaged("it is not JSON with a format")
 	}
-	if header.Format > format {
+	if header.Format > latestFormat {
 		return nil, provider.Errorf(provider.ErrUnsupported,
-			"record %s of node group %q has format %d, and this release reads up to %d", stored.ID, stored.Name, header.Format, format)
+			"record %s of node group %q has format %d, and this release reads up to %d", stored.ID, stored.Name, header.Format, latestFormat)
 	}
 	r := &record{}
 	if err := json.Unmarshal(stored.Data, r); err != nil {
@@ -168,19 +190,28 @@ func (r *record) fault() string {
 // encode returns stored with r as its content.
 func (r record) encode(stored Record) (Record, error) {
 	stored.UserData = []byte(r.Spec.Template.UserData)
-	r.Format = format
+	r.Format = formatFor(r.Spec)
 	r.Spec.Template.UserData = ""
 	var err error
 	stored.Data, err = json.Marshal(r)
 	return stored, err
 }
 
-// withoutMembers returns a copy with no members or failures. Its sizes can be
+// formatFor returns the oldest format that holds a spec, so that release 1 can still read the groups that it understands.
+func formatFor(spec provider.NodeGroupSpec) int {
+	if spec.Bootstrap != "" || spec.Fallback != nil || spec.Repair != nil || len(spec.Template.Disks) > 0 {
+		return 2
+	}
+	return 1
+}
+
+// withoutMembers returns a copy with no members or failures. Its sizes and rests can be
 // changed, and its tombstones added to. The spec is shared, and is only ever replaced.
 func (r record) withoutMembers() *record {
 	r.Members = nil
 	r.Failures = nil
 	r.Sizes = maps.Clone(r.Sizes)
+	r.Rests = slices.Clone(r.Rests)
 	r.Gone = slices.Clip(r.Gone)
 	r.Lost = slices.Clip(r.Lost)
 	return &r
@@ -225,8 +256,13 @@ func recent(tombstones []tombstone) []tombstone {
 	return tombstones[max(len(tombstones)-MaxSize, 0):]
 }
 
-func (r *record) templateHash() string {
-	return roster.TemplateHash(r.Spec.Template, r.Spec.Extensions)
+// templateHashes returns the hash of each of the spec's choices. A machine that bears any of them is up to date.
+func (r *record) templateHashes() []string {
+	var hashes []string
+	for _, choice := range r.Spec.Choices() {
+		hashes = append(hashes, roster.TemplateHash(choice, r.Spec.Extensions))
+	}
+	return hashes
 }
 
 // cloudChoosesZones reports that the group names no zones.

@@ -19,7 +19,7 @@ func fixture(t testing.TB, name string) []byte {
 
 func TestEveryFormatOpensWhole(t *testing.T) {
 	var records []reflect.Value
-	for _, name := range []string{"record-v1", "record-v1-bookkeeping"} {
+	for _, name := range []string{"record-v1", "record-v1-bookkeeping", "record-v2"} {
 		stored := Record{Name: "web", Data: fixture(t, name), UserData: []byte("#cloud-config\n")}
 		r, err := decode(stored)
 		require.NoError(t, err)
@@ -62,7 +62,7 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 
 func TestRecordsThatAreRefused(t *testing.T) {
 	for data, want := range map[string]provider.Code{
-		`{"format":2,"sizes":"of another shape"}`: provider.ErrUnsupported,
+		`{"format":3,"sizes":"of another shape"}`: provider.ErrUnsupported,
 		``:                             provider.ErrFailed,
 		`{"sizes":{"":1}}`:             provider.ErrFailed,
 		`{"format":1}`:                 provider.ErrFailed,
@@ -80,6 +80,7 @@ func TestRecordsThatAreRefused(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(fixture(f, "record-v1"))
 	f.Add(fixture(f, "record-v1-bookkeeping"))
+	f.Add(fixture(f, "record-v2"))
 	f.Add([]byte(`{"format":1,"sizes":{"":1},"members":[{"name":"a","zone":"gone","failure":1}],"failures":[{}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := decode(Record{Name: "web", Data: data})

@@ -132,6 +132,9 @@ func (d *draft) difference(before *record) string {
 			parts = append(parts, fmt.Sprintf("%s %s and %d more", verb, names[0], len(names)-1))
 		}
 	}
+	if n := after.resting(); n > 0 {
+		parts = append(parts, roster.Count(n, "choice")+" resting")
+	}
 	if after.Attempts > 0 {
 		parts = append(parts, "after "+roster.Count(after.Attempts, "failed attempt"))
 	}

@@ -3,7 +3,9 @@ package groups
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +29,9 @@ type stepBuilder struct {
 	// acceptOnly is [provider.NodeGroupGoal.AcceptOnly].
 	acceptOnly bool
 	step       provider.Step
+	// bootstrap is the spec's function, if it names one. noBootstrap says that the client lacks it.
+	bootstrap   provider.Bootstrap
+	noBootstrap error
 
 	stages  [][]provider.Write
 	finally []func(context.Context) error
@@ -102,9 +107,13 @@ func (b *stepBuilder) appendNeeds(questions []question, m *member) []question {
 	case b.mustAwait(m):
 		b.await(m)
 		return questions
+	case (p == phaseUnborn || p == phaseHidden) && b.noBootstrap != nil:
+		b.noteFailure(b.noBootstrap)
+	case b.draft.awaitsChoice(m):
+		b.waitFor("another member to try a choice")
 	case p == phaseUnborn || p == phaseHidden:
 		ask(needCreation, nil)
-	case p == phaseBorn && !m.machineIs(provider.StateFailed) && !b.view.upkept.has(m.machine, b.draft.hash):
+	case p == phaseBorn && !m.machineIs(provider.StateFailed) && !b.view.upkept.has(m.machine, b.draft.hashes[0]):
 		ask(needUpkeep, m.machine)
 	case p == phaseLeaving:
 		b.going++
@@ -127,7 +136,7 @@ func (b *stepBuilder) mustAwait(m *member) bool {
 	switch {
 	case m.building:
 		return true
-	case m.hidden && (b.draft.Deleting || !v.mayResend(m)):
+	case m.hidden && (b.draft.Deleting || !b.mayResend(m)):
 		return true
 	case machineless && v.claimedByOther():
 		return true
@@ -172,7 +181,7 @@ func (b *stepBuilder) answer(ctx context.Context, questions []question) {
 			return
 		}
 		q := &questions[i]
-		step, err := b.view.instances.Next(ctx, b.goalOf(q))
+		step, err := b.ask(ctx, q)
 		q.asked = true
 		q.err = err
 		switch {
@@ -196,19 +205,21 @@ func idle(step provider.Step) bool {
 	return step.Waiting == "" && len(step.Await) == 0 && step.Err == nil && step.Finally == nil
 }
 
-func (b *stepBuilder) goalOf(q *question) provider.InstanceGoal {
+func (b *stepBuilder) ask(ctx context.Context, q *question) (provider.Step, error) {
+	instances := b.view.instances
 	switch q.need {
 	case needCreation:
 		q.creation = &creation{member: q.member}
-		goal := b.creationGoal(q.member.entry)
+		choice := b.draft.choiceOf(q.member)
+		goal := b.creationGoal(q.member.entry, choice)
 		goal.Created = q.creation.answered
-		return goal
+		return b.bootstrap.Create(ctx, instances, goal, b.draft.choices[choice])
 	case needUpkeep:
-		return b.upkeepGoal(q.member)
+		return instances.Next(ctx, b.upkeepGoal(q.member))
 	}
 	goal := b.goalFor(q.member.Name, q.machine)
 	goal.Delete = true
-	return goal
+	return instances.Next(ctx, goal)
 }
 
 // add puts the answer to a question into the step.
@@ -244,11 +255,12 @@ func (b *stepBuilder) add(ctx context.Context, q *question) {
 }
 
 func (b *stepBuilder) addStep(q *question) (busy bool) {
+	b.annotate(q)
 	switch q.need {
 	case needCreation:
 		b.trackCreation(q.creation, *q.step)
-		// One refusal stands for the whole zone.
-		return b.merge(*q.step, "zone "+q.member.Zone)
+		// One refusal stands for the whole zone, or for that choice in it.
+		return b.merge(*q.step, "zone "+q.member.Zone+" "+q.member.Choice)
 	case needDeletion:
 		b.trackDeletion(q.member, q.machine, *q.step)
 	case needUpkeep:
@@ -259,6 +271,24 @@ func (b *stepBuilder) addStep(q *question) (busy bool) {
 	return b.merge(*q.step, "member "+q.member.Name)
 }
 
+// annotate has the summaries of a member's writes tell its tries under a fallback apart.
+func (b *stepBuilder) annotate(q *question) {
+	var note string
+	switch m := q.member; {
+	case q.need == needCreation && m.Choice != "":
+		note = " as " + b.draft.describeOffering(m.offering())
+	case b.draft.Spec.Fallback != nil && m.Discard:
+		note = fmt.Sprintf(" after try %d", m.Attempt.Number+1)
+	default:
+		return
+	}
+	for _, stage := range q.step.Writes {
+		for i := range stage {
+			stage[i].Summary += note
+		}
+	}
+}
+
 func (b *stepBuilder) marks() provider.Marks {
 	return provider.Marks{Owner: b.view.owner, Set: b.draft.Set}
 }
@@ -266,7 +296,7 @@ func (b *stepBuilder) marks() provider.Marks {
 func (b *stepBuilder) goalFor(name string, current *provider.Instance) provider.InstanceGoal {
 	goal := provider.InstanceGoal{
 		Marks: b.marks(), Name: name, Current: current,
-		Membership: provider.Membership{NodeGroup: b.view.name, TemplateHash: b.draft.hash},
+		Membership: provider.Membership{NodeGroup: b.view.name, TemplateHash: b.draft.hashes[0]},
 	}
 	if current != nil {
 		goal.Name = current.Spec.Name
@@ -278,7 +308,7 @@ func (b *stepBuilder) goalFor(name string, current *provider.Instance) provider.
 func (b *stepBuilder) upkeepGoal(m *member) provider.InstanceGoal {
 	in := m.machine
 	goal := b.goalFor(m.Name, in)
-	if in.Status.Membership.TemplateHash != b.draft.hash || in.Status.State == provider.StatePending {
+	if !slices.Contains(b.draft.hashes, in.Status.Membership.TemplateHash) || in.Status.State == provider.StatePending {
 		return goal
 	}
 	labels := b.draft.Spec.Template.Labels

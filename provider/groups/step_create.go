@@ -18,11 +18,12 @@ type creation struct {
 
 func (c *creation) answered(providerID string) { c.providerID = providerID }
 
-func (b *stepBuilder) creationGoal(e entry) provider.InstanceGoal {
-	spec := &b.draft.Spec
+func (b *stepBuilder) creationGoal(e entry, choice int) provider.InstanceGoal {
+	d := b.draft
 	goal := b.goalFor(e.Name, nil)
 	goal.Token = b.view.token(e)
-	goal.Spec = &provider.InstanceSpec{Name: e.Name, Zone: e.Zone, Template: spec.Template, Extensions: spec.Extensions}
+	goal.Membership.TemplateHash = d.hashes[choice]
+	goal.Spec = &provider.InstanceSpec{Name: e.Name, Zone: e.Zone, Template: d.choices[choice], Extensions: d.Spec.Extensions}
 	// These describe the Node, and mean nothing to a machine.
 	goal.Spec.Template.NodeLabels = nil
 	goal.Spec.Template.Taints = nil
@@ -47,8 +48,11 @@ func (b *stepBuilder) claimIsFresh() bool {
 // trackCreation has the writes of a member's step keep to the claim, and note how they end.
 func (b *stepBuilder) trackCreation(c *creation, step provider.Step) {
 	b.creations = append(b.creations, c)
+	chosen := &member{entry: c.member.entry} // The draft's member changes while the writes run.
+	tolerates := func(e *provider.Error) bool { return lasting(e) && b.draft.movesOn(chosen, e) }
 	for _, stage := range step.Writes {
 		for i, write := range stage {
+			stage[i].Tolerates = tolerates
 			stage[i].Do = func(ctx context.Context) (provider.Operation, error) { return b.create(ctx, c, write) }
 		}
 	}
@@ -101,7 +105,7 @@ func (b *stepBuilder) makingRoom() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.ContainsFunc(b.draft.members, func(m *member) bool {
-		return m.phase() == phaseLeaving && !m.machineIs(provider.StateRunning)
+		return m.phase() == phaseLeaving && (!m.machineIs(provider.StateRunning) || m.underRepair())
 	})
 }
 

@@ -32,7 +32,7 @@ func (b *stepBuilder) dismissAll(ctx context.Context) (gone map[*member]bool) {
 // trackDeletion has the writes that delete a member's machine, or a twin of it,
 // wait for the hooks and the load balancers, and notes when all have been made.
 func (b *stepBuilder) trackDeletion(m *member, in *provider.Instance, step provider.Step) {
-	removes := b.draft.removed(m, in, b.draft.hash)
+	removes := b.draft.removed(m, in)
 	var unmade atomic.Int32
 	for _, stage := range step.Writes {
 		for i, write := range stage {
@@ -54,16 +54,16 @@ func (b *stepBuilder) trackDeletion(m *member, in *provider.Instance, step provi
 }
 
 // removed describes a member's machine or twin for [provider.Write.Removes]. It is nil once the deletion has begun.
-func (r *record) removed(m *member, in *provider.Instance, hash string) []provider.Member {
+func (d *draft) removed(m *member, in *provider.Instance) []provider.Member {
 	if in.Status.State == provider.StateDeleting {
 		return nil
 	}
 	leaving := member{entry: m.entry, machine: in}
 	leaving.Leaving = true
-	d := r.describe(&leaving, hash)
-	d.Zone = cmp.Or(in.Status.Zone, m.Zone)
+	described := d.describe(&leaving, d.hashes)
+	described.Zone = cmp.Or(in.Status.Zone, m.Zone)
 	if in != m.machine {
-		d.ID = in.Status.ProviderID // A twin is not the member, which stays.
+		described.ID = in.Status.ProviderID // A twin is not the member, which stays.
 	}
-	return []provider.Member{d}
+	return []provider.Member{described}
 }

@@ -252,7 +252,7 @@ func (r *record) stray(in *provider.Instance) member {
 
 func (v *view) describeGroup() *provider.NodeGroup {
 	r := v.record
-	hash := r.templateHash()
+	hashes := r.templateHashes()
 	status := provider.NodeGroupStatus{ID: v.stored.ID, TargetSize: r.Sizes.Total(), Members: make([]provider.Member, 0, len(v.members))}
 	zones := maps.Clone(r.Sizes)
 	for i := range v.members {
@@ -260,7 +260,7 @@ func (v *view) describeGroup() *provider.NodeGroup {
 		if m.gone() {
 			continue
 		}
-		d := r.describe(m, hash)
+		d := r.describe(m, hashes)
 		if m.machine != nil {
 			d.Zone = cmp.Or(m.machine.Status.Zone, d.Zone)
 		}
@@ -273,6 +273,7 @@ func (v *view) describeGroup() *provider.NodeGroup {
 		_, stays := r.Sizes[zone]
 		status.Zones = append(status.Zones, provider.ZoneStatus{Name: zone, TargetSize: zones[zone], Leaving: !stays})
 	}
+	status.RepairPaused = repairPaused(status.Members)
 	status.Error = roster.Failure(status.Members)
 	status.State = roster.StateOf(status, r.Deleting)
 	return &provider.NodeGroup{Marks: provider.Marks{Owner: v.owner, Set: r.Set}, Spec: r.Spec, Status: status}

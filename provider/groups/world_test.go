@@ -37,6 +37,10 @@ type world struct {
 	mu sync.Mutex
 	// tokens holds the idempotency token of each create that was sent.
 	tokens []string
+	// launches holds the spec of each of them.
+	launches []provider.InstanceSpec
+	// refuse, if set, can fail a create in its reply.
+	refuse func(context.Context, provider.InstanceSpec) error
 }
 
 // misreads say what the cloud gets wrong. Each field may be unset.
@@ -154,7 +158,7 @@ func (d instances) Get(ctx context.Context, r provider.GetRequest) (*provider.In
 	return in, nil
 }
 
-// Next notes the token of each create.
+// Next notes each create, and lets the test refuse it.
 func (d instances) Next(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
 	step, err := d.InstanceDriver.Next(ctx, goal)
 	if err != nil || goal.Current != nil || goal.Spec == nil {
@@ -164,7 +168,14 @@ func (d instances) Next(ctx context.Context, goal provider.InstanceGoal) (provid
 	step.Writes[0][0].Do = func(ctx context.Context) (provider.Operation, error) {
 		d.world.mu.Lock()
 		d.world.tokens = append(d.world.tokens, goal.Token)
+		d.world.launches = append(d.world.launches, *goal.Spec)
+		refuse := d.world.refuse
 		d.world.mu.Unlock()
+		if refuse != nil {
+			if err := refuse(ctx, *goal.Spec); err != nil {
+				return nil, err
+			}
+		}
 		return create(ctx)
 	}
 	return step, nil
