@@ -232,6 +232,8 @@ type Write struct {
 	// Tolerates, if set, reports that the driver has another way round a failure of this
 	// write. Such a failure stops the write's partition and is an event, but does not fail the call.
 	Tolerates func(*Error) bool
+	// Events are emitted once the write is made. Client fills in their Call.
+	Events []Event
 	// Bookkeeping marks a write that changes nothing that a user can see. Plans leave it out.
 	Bookkeeping bool
 }

@@ -210,27 +210,30 @@ func (j *job[R, G]) takeToken(ctx context.Context, write Write) (release func(),
 }
 
 func (j *job[R, G]) writeOne(ctx context.Context, step Step, write Write, results *writeResults, release func()) {
-	event := func() *Event {
+	events := func() []Event {
 		// Released last, so that the next write already knows of a failure.
 		defer release()
 		poll, err := write.Do(ctx)
 		results.mu.Lock()
 		defer results.mu.Unlock()
+		interrupted := ctx.Err() != nil
 		switch e := AsError(err); {
-		case e != nil && ctx.Err() == nil && write.Tolerates != nil && write.Tolerates(e):
+		case e != nil && !interrupted && write.tolerates(e):
 			results.tolerate(write)
-			return &Event{Kind: EventRequestFailed, Err: e.during(write.Summary)}
+			return []Event{{Kind: EventRequestFailed, Err: e.during(write.Summary)}}
 		case e != nil:
-			results.failed(write, e, ctx.Err() != nil)
+			results.failed(write, e, interrupted)
 			return nil
 		}
 		results.succeeded(write)
 		if poll != nil {
 			j.memory.operations = append(j.memory.operations, &operation{poll: poll, summary: write.Summary, work: j.work})
 		}
-		return &Event{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total}
+		return append([]Event{{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total}}, write.Events...)
 	}()
-	if event != nil {
-		j.call.emit(ctx, *event)
+	for _, event := range events {
+		j.call.emit(ctx, event)
 	}
 }
+
+func (w Write) tolerates(e *Error) bool { return w.Tolerates != nil && w.Tolerates(e) }

@@ -22,6 +22,14 @@ const (
 	EventRequestFailed EventKind = "request failed"
 	// EventOperationFailed is work that the cloud accepted and did not finish.
 	EventOperationFailed EventKind = "operation failed"
+	// EventFellBack is a member that takes a later choice, or another zone.
+	EventFellBack EventKind = "fell back"
+	// EventReturning is a try to put a better choice in a member's place.
+	EventReturning EventKind = "returning"
+	// EventRepairing is a member that is replaced for having stayed unhealthy.
+	EventRepairing EventKind = "repairing"
+	// EventRepairPaused is a group in which too many members have become unhealthy for any to be repaired.
+	EventRepairPaused EventKind = "repair paused"
 	// EventAlreadyGone ends a deletion that found nothing to delete.
 	EventAlreadyGone EventKind = "already gone"
 	// EventSucceeded ends a call whose goal is reached.

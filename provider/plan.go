@@ -130,7 +130,7 @@ func Diff[S NodeGroupSpec | InstanceSpec | LoadBalancerSpec](from, to S) []Field
 }
 
 // secretWords are those in an extension that suggest a secret. Names of networks, key pairs and the like are none.
-var secretWords = regexp.MustCompile(`(?i)metadata|secret|passw|token|credential|private.?key|api.?key|user.?data|script|ignition|-----BEGIN`)
+var secretWords = regexp.MustCompile(`(?i)metadata|secret|passw|token|credential|private.?key|api.?key|user.?data|[^e]script|ignition|-----BEGIN`)
 
 // longestShown is the length above which a value in an extension is taken for a script or a key.
 const longestShown = 256

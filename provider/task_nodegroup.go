@@ -52,9 +52,12 @@ func (t *groupTask) meanwhile(ctx context.Context) {
 	s := &t.job.memory.balancers
 	listed := time.Since(s.listedAt) < trustBalancersFor
 	hasNone := listed && len(s.listed) == 0
-	recent := time.Since(latest(t.job.work.progress.wroteAt, s.checkedAt)) < syncDuringOperationsEvery
 	follows := t.job.call.client.capabilities.LoadBalancers.Has(FieldBackendNodeGroups)
-	if t.wanted.Delete || !follows || hasNone || (recent && s.state != syncUnderWay) {
+	if t.wanted.Delete || !follows || hasNone {
+		return
+	}
+	recent := time.Since(latest(t.job.work.progress.wroteAt, s.checkedAt)) < syncDuringOperationsEvery
+	if recent && s.state != syncUnderWay {
 		return
 	}
 	s.checkedAt = time.Now()
@@ -255,7 +258,8 @@ func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
 		return plan, err
 	}
 	for _, m := range plan.Current.Status.Members {
-		if m.State == StateStopped && !m.Replacing && !m.Leaving && t.wanted.Spec.Repair == nil {
+		stays := !m.Replacing && !m.Leaving && t.wanted.Spec.Repair == nil
+		if m.State == StateStopped && stays {
 			plan.Warnings = append(plan.Warnings, fmt.Sprintf("member %q is stopped, and stays so: start it or replace it", m.Name))
 		}
 	}

@@ -246,14 +246,16 @@ func (r *resolver) instanceTarget(ctx context.Context, ref string) (*Target, err
 
 	target := targetOf(in)
 	target.Ref = ref
-	target.KeepOnly = len(in.Status.Addresses) == 0
-	if r.warmUp.period > 0 && in.Status.State != StateRunning {
-		target.KeepOnly = true
-	}
+	target.KeepOnly = !r.mayJoin(in)
 	if target.KeepOnly && required && in.Status.State == StatePending {
 		r.unborn = ref
 	}
 	return &target, nil
+}
+
+// mayJoin reports that a named instance has an address and, if it has to warm up, that it runs.
+func (r *resolver) mayJoin(in *Instance) bool {
+	return len(in.Status.Addresses) > 0 && (r.warmUp.period == 0 || in.Status.State == StateRunning)
 }
 
 // unreadTarget keeps a backend of which only its entry in the spec is known.

@@ -1,6 +1,7 @@
 package groups
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 
@@ -26,6 +27,8 @@ type draft struct {
 	// resizedZone is the one zone whose size the goal sets, if it does.
 	resizedZone string
 	lag         readlag.Window
+	// events tell of the decisions that a caller did not ask for, once the record is stored.
+	events []provider.Event
 	// described is the list that group last returned, whose memory it uses again.
 	described []provider.Member
 }
@@ -45,6 +48,10 @@ func (v *view) newDraft(goal provider.NodeGroupGoal) *draft {
 		d.members[i] = &members[i]
 	}
 	return d
+}
+
+func (d *draft) announce(kind provider.EventKind, format string, args ...any) {
+	d.events = append(d.events, provider.Event{Kind: kind, Message: fmt.Sprintf(format, args...)})
 }
 
 // group returns the members that count, for roster. They are valid until the next call.

@@ -45,7 +45,7 @@ func (d *draft) reviewFailures() {
 	}
 	settled := true
 	for _, m := range d.members {
-		if m.Leaving || m.gone() {
+		if !m.stays() {
 			continue
 		}
 		if m.refusal != nil || (m.phase() == phaseBorn && m.neverRan()) {

@@ -70,7 +70,8 @@ func (d *draft) rest(o offering, cause failure) {
 
 // movesOn reports that a failure to get a machine only sends the member to its next choice.
 func (d *draft) movesOn(m *member, e *provider.Error) bool {
-	return d.Spec.Fallback != nil && m.Choice != "" && (e.Code.Exhausted() || m.Succeeds)
+	hasChoice := d.Spec.Fallback != nil && m.Choice != ""
+	return hasChoice && (e.Code.Exhausted() || m.Succeeds)
 }
 
 // moveOn rests a member's choice, and leaves it to choose again once it has no machine.
@@ -126,7 +127,7 @@ func (d *draft) offerings(m *member) []offering {
 	switch {
 	case m.Succeeds:
 		choices = choices[:d.choiceOf(d.returning())]
-	case d.Spec.Fallback.OtherZones && !m.Pinned && d.resizedZone == "" && d.Sizes[m.Zone] > 0:
+	case d.mayChangeZone(m):
 		others := slices.DeleteFunc(slices.Sorted(maps.Keys(d.Sizes)), func(zone string) bool { return zone == m.Zone })
 		slices.SortStableFunc(others, func(a, b string) int { return cmp.Compare(d.Sizes[a], d.Sizes[b]) })
 		zones = append(zones, others...)
@@ -139,6 +140,12 @@ func (d *draft) offerings(m *member) []offering {
 		}
 	}
 	return all
+}
+
+// mayChangeZone reports that a member can take its place to another zone. A caller that sets one zone's size does its own spilling.
+func (d *draft) mayChangeZone(m *member) bool {
+	pinned := m.Pinned || d.resizedZone != ""
+	return d.Spec.Fallback.OtherZones && !pinned && d.Sizes[m.Zone] > 0
 }
 
 // firstOpen returns the first of the offerings that does not rest.
@@ -166,21 +173,13 @@ func (d *draft) endRests(m *member) {
 // choose gives a choice to each member that needs a machine. Where an offering
 // is in doubt, one member scouts it, and the others wait to hear how that went.
 func (d *draft) choose() {
-	scouted := map[offering]bool{}
-	proven := map[offering]bool{}
 	for _, m := range d.members {
 		stale := !slices.Contains(d.hashes, m.Choice) || d.restOf(m.offering()) != nil
-		switch {
-		case m.Leaving || m.gone():
-		case m.phase() == phaseUnborn && stale:
+		if stale && m.phase() == phaseUnborn {
 			m.unchoose()
-		case m.machineIs(provider.StateRunning):
-			proven[offering{m.machine.Status.Membership.TemplateHash, m.Zone}] = true
-		case m.Scouts && (m.machine == nil || m.machineIs(provider.StatePending)):
-			scouted[m.offering()] = true
 		}
 	}
-
+	proven, scouted := d.offeringsInUse()
 	for _, m := range d.members {
 		if !d.awaitsChoice(m) {
 			continue
@@ -198,6 +197,22 @@ func (d *draft) choose() {
 	}
 }
 
+// offeringsInUse returns those that a member runs, and those that one is scouting.
+func (d *draft) offeringsInUse() (proven, scouted map[offering]bool) {
+	proven = map[offering]bool{}
+	scouted = map[offering]bool{}
+	for _, m := range d.members {
+		switch {
+		case !m.stays():
+		case m.machineIs(provider.StateRunning):
+			proven[offering{m.machine.Status.Membership.TemplateHash, m.Zone}] = true
+		case m.Scouts && (m.machine == nil || m.machineIs(provider.StatePending)):
+			scouted[m.offering()] = true
+		}
+	}
+	return proven, scouted
+}
+
 // inDoubt reports that an offering has failed before, or is an alternative that no member runs.
 func (d *draft) inDoubt(o offering, proven bool) bool {
 	hasFailed := slices.ContainsFunc(d.Rests, func(r rest) bool { return r.covers(o) })
@@ -206,6 +221,9 @@ func (d *draft) inDoubt(o offering, proven bool) bool {
 
 // assign gives a member an offering. Its place moves with it.
 func (d *draft) assign(m *member, o offering) {
+	if o != (offering{d.hashes[0], m.Zone}) {
+		d.announce(provider.EventFellBack, "member %q takes %s", m.Name, d.describeOffering(o))
+	}
 	if o.Zone != m.Zone {
 		d.Sizes[m.Zone]--
 		d.Sizes[o.Zone]++

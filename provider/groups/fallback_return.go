@@ -13,7 +13,7 @@ import (
 
 // returning returns the member that is waiting to be replaced by a better choice, or nil.
 func (d *draft) returning() *member {
-	i := slices.IndexFunc(d.members, func(m *member) bool { return m.Returning && !m.Leaving && !m.gone() })
+	i := slices.IndexFunc(d.members, func(m *member) bool { return m.Returning && m.stays() })
 	if i < 0 {
 		return nil
 	}
@@ -42,8 +42,9 @@ func (d *draft) returnAfter() time.Duration {
 // reviewReturn ends a return that is over, has lost one of its two members, or is overtaken by a roll.
 func (d *draft) reviewReturn() {
 	old := d.returning()
-	hasSuccessor := slices.ContainsFunc(d.members, func(m *member) bool { return m.Succeeds && !m.Leaving && !m.gone() })
-	if old != nil && hasSuccessor && d.returnAfter() > 0 && roster.ProgressOf(d.group().Members).Replacing == 1 {
+	hasSuccessor := slices.ContainsFunc(d.members, func(m *member) bool { return m.Succeeds && m.stays() })
+	underWay := old != nil && hasSuccessor && d.returnAfter() > 0
+	if underWay && roster.ProgressOf(d.group().Members).Replacing == 1 {
 		return
 	}
 	for _, m := range d.members {
@@ -73,6 +74,7 @@ func (d *draft) beginReturn() {
 		open := func(choice string) bool { return d.restOf(offering{choice, m.Zone}) == nil }
 		if due && slices.ContainsFunc(d.hashes[:d.choiceOf(m)], open) {
 			m.Returning = true
+			d.announce(provider.EventReturning, "trying for a better choice than %d for member %q", d.choiceOf(m), m.Name)
 			d.add([]string{m.Zone})[0].Succeeds = true
 			return
 		}

@@ -71,6 +71,9 @@ func (m *member) gone() bool {
 	return p == phaseRemoved || p == phaseLost
 }
 
+// stays reports that the member holds one of the group's places.
+func (m *member) stays() bool { return !m.Leaving && !m.gone() }
+
 func (m *member) machineIs(state provider.State) bool {
 	return m.machine != nil && m.machine.Status.State == state
 }
@@ -106,11 +109,16 @@ func (r *record) describe(m *member, hashes []string) provider.Member {
 	if m.UnhealthySince != 0 {
 		d.UnhealthySince = m.UnhealthySince.time().UTC()
 	}
-	_, zoneStays := r.Sizes[m.Zone]
-	rolls := d.Outdated && !r.Spec.Rollout.Manual
-	asked := m.Replace || m.Returning || m.underRepair()
-	d.Replacing = asked || rolls || !zoneStays
+	d.Replacing = r.replaces(m, d.Outdated)
 	return d
+}
+
+// replaces reports that the member is to give way to a successor.
+func (r *record) replaces(m *member, outdated bool) bool {
+	_, zoneStays := r.Sizes[m.Zone]
+	rolls := outdated && !r.Spec.Rollout.Manual
+	marked := m.Replace || m.Returning || m.underRepair()
+	return marked || rolls || !zoneStays
 }
 
 // describeMachine fills in what a member takes from its machine.

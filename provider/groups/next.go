@@ -120,14 +120,8 @@ func (b *stepBuilder) applySpec(ctx context.Context, goal provider.NodeGroupGoal
 	b.step.Changes = provider.Diff(before, spec)
 	b.step.Accepted = stored != nil && len(b.step.Changes) == 0
 
-	if _, err := provider.FindBootstrap(goal.Bootstraps, spec.Bootstrap); err != nil && spec.Bootstrap != before.Bootstrap {
-		return err
-	}
 	if !b.step.Accepted {
-		hashes := d.hashes
-		d.respec(spec)
-		newMachines := stored == nil || !slices.Equal(d.hashes, hashes) || !slices.Equal(spec.Zones, before.Zones)
-		if err := b.checkSpec(ctx, newMachines); err != nil {
+		if err := b.changeSpec(ctx, before, spec, goal.Bootstraps); err != nil {
 			return err
 		}
 	}
@@ -137,12 +131,18 @@ func (b *stepBuilder) applySpec(ctx context.Context, goal provider.NodeGroupGoal
 	return d.resize(provider.Resize{Size: *spec.Size})
 }
 
-// checkSpec keeps a spec from being stored that the store or the cloud would refuse, even at size 0.
-func (b *stepBuilder) checkSpec(ctx context.Context, newMachines bool) error {
+// changeSpec puts a spec in the draft, unless the store or the cloud would refuse it, even at size 0.
+func (b *stepBuilder) changeSpec(ctx context.Context, before, spec provider.NodeGroupSpec, bootstraps map[string]provider.Bootstrap) error {
+	if _, err := provider.FindBootstrap(bootstraps, spec.Bootstrap); err != nil && spec.Bootstrap != before.Bootstrap {
+		return err
+	}
+	hashes := b.draft.hashes
+	b.draft.respec(spec)
 	if data, _ := json.Marshal(b.draft.Spec); len(data) > maxSpecBytes {
 		return provider.Invalid("template", "the spec has %d bytes, and the limit is %d", len(data), maxSpecBytes)
 	}
-	if !newMachines {
+	sameMachines := slices.Equal(b.draft.hashes, hashes) && slices.Equal(spec.Zones, before.Zones)
+	if sameMachines && b.view.record != nil {
 		return nil
 	}
 	for zone := range b.draft.Sizes {

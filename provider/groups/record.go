@@ -199,7 +199,8 @@ func (r record) encode(stored Record) (Record, error) {
 
 // formatFor returns the oldest format that holds a spec, so that release 1 can still read the groups that it understands.
 func formatFor(spec provider.NodeGroupSpec) int {
-	if spec.Bootstrap != "" || spec.Fallback != nil || spec.Repair != nil || len(spec.Template.Disks) > 0 {
+	forRealNodes := spec.Bootstrap != "" || spec.Fallback != nil || spec.Repair != nil
+	if forRealNodes || len(spec.Template.Disks) > 0 {
 		return 2
 	}
 	return 1

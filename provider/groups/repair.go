@@ -3,6 +3,7 @@ package groups
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster/muster/provider"
@@ -26,6 +27,7 @@ func (m *member) health(asked map[string]provider.Health) provider.Health {
 // reviewHealth notes since when each member has been unhealthy, and returns
 // those that have been so for long enough, and are known to be so still.
 func (d *draft) reviewHealth(asked map[string]provider.Health) (due []*member) {
+	wasPaused := d.repairIsPaused()
 	for _, m := range d.members {
 		health := provider.Healthy
 		if d.Spec.Repair != nil {
@@ -45,20 +47,33 @@ func (d *draft) reviewHealth(asked map[string]provider.Health) (due []*member) {
 			}
 		}
 	}
+	if !wasPaused && d.repairIsPaused() {
+		d.announce(provider.EventRepairPaused, "more than a third of the members are unhealthy")
+	}
 	return due
 }
 
 // repair marks for removal those that are due, as far as the limits allow. Their places stay.
 func (d *draft) repair(due []*member) {
-	if len(due) == 0 || repairPaused(d.group().Members) {
+	if len(due) == 0 || d.repairIsPaused() {
 		return
 	}
 	room := max(cmp.Or(d.Spec.Repair.MaxAtOnce, 1)-d.repairsUnderWay(), 0)
 	for _, m := range due[:min(room, len(due))] {
 		m.Leaving = true
 		m.KeepsPlace = true
+		d.announce(provider.EventRepairing, "member %q has been %s for %v", m.Name, m.ailment(), m.UnhealthySince.age().Round(time.Second))
 	}
 }
+
+func (m *member) ailment() string {
+	if m.FailsHook {
+		return "unhealthy"
+	}
+	return strings.ToLower(string(m.machine.Status.State))
+}
+
+func (d *draft) repairIsPaused() bool { return d.Spec.Repair != nil && repairPaused(d.group().Members) }
 
 // repairsUnderWay counts the places whose old member has yet to go, or whose new one has yet to be healthy.
 func (d *draft) repairsUnderWay() int {
@@ -68,7 +83,7 @@ func (d *draft) repairsUnderWay() int {
 		if m.underRepair() {
 			going++
 		}
-		if m.Leaving || m.gone() {
+		if !m.stays() {
 			continue
 		}
 		vacant--

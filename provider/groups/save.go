@@ -58,7 +58,7 @@ func (b *stepBuilder) runFinally(ctx context.Context) error {
 func (b *stepBuilder) save(commits bool) provider.Write {
 	v := b.view
 	existed := v.record != nil
-	write := provider.Write{Summary: "create the record", Commits: commits}
+	write := provider.Write{Summary: "create the record", Commits: commits, Events: b.draft.events}
 	if existed {
 		write.Summary = "update the record" + b.draft.difference(v.record)
 		before := *v.record

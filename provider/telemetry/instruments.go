@@ -8,7 +8,7 @@ import (
 )
 
 type instruments struct {
-	requests, retries, errors                  metric.Int64Counter
+	requests, retries, errors, decisions       metric.Int64Counter
 	callDuration, requestDuration, convergence metric.Float64Histogram
 }
 
@@ -30,6 +30,7 @@ func (i *instruments) register(meter metric.Meter) error {
 	i.requests = counter("muster.requests", "{request}", "Requests to the cloud, counting every attempt.")
 	i.retries = counter("muster.retries", "{retry}", "Temporary failures that are to be tried again.")
 	i.errors = counter("muster.errors", "{call}", "Calls that returned an error other than work in progress.")
+	i.decisions = counter("muster.group.decisions", "{decision}", "What node groups decided by themselves: fallback, return and repair.")
 	i.requestDuration = seconds("muster.request.duration", "Time from a request to the end of its reply.",
 		0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 	i.callDuration = seconds("muster.call.duration", "Time that a call took to return.",

@@ -34,6 +34,7 @@ const (
 	keyRequestWrite  attribute.Key = "muster.request.write"
 	keyRequestTarget attribute.Key = "muster.request.target"
 	keyRequestID     attribute.Key = "muster.request.id"
+	keyDecision      attribute.Key = "muster.decision"
 	keyMessage       attribute.Key = "muster.message"
 	keyDone          attribute.Key = "muster.done"
 	keyTotal         attribute.Key = "muster.total"
@@ -101,11 +102,15 @@ func (o *observer) Event(ctx context.Context, e provider.Event) {
 	if e.Err != nil {
 		cause = e.Err
 	}
-	switch {
-	case e.Kind == provider.EventRetrying:
+	switch e.Kind {
+	case provider.EventRetrying:
 		o.retries.Add(ctx, 1, metric.WithAttributes(describe(e.Call, code(cause))...))
-	case e.Kind == provider.EventSucceeded && e.Changed:
-		o.convergence.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(describe(e.Call)...))
+	case provider.EventFellBack, provider.EventReturning, provider.EventRepairing, provider.EventRepairPaused:
+		o.decisions.Add(ctx, 1, metric.WithAttributes(describe(e.Call, keyDecision.String(string(e.Kind)))...))
+	case provider.EventSucceeded:
+		if e.Changed {
+			o.convergence.Record(ctx, e.Elapsed.Seconds(), metric.WithAttributes(describe(e.Call)...))
+		}
 	}
 
 	span := trace.SpanFromContext(ctx)

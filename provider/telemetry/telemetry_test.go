@@ -182,3 +182,33 @@ func TestTheZeroConfigUsesTheGlobalProviders(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, zones, 2)
 }
+
+func TestDecisionsOfGroupsAreCounted(t *testing.T) {
+	run(t, func(w *world) {
+		spec := provider.NodeGroupSpec{
+			Name: "web", Size: new(2), Template: provider.Template{MachineType: mock.Unschedulable},
+			Fallback: &provider.Fallback{Alternatives: []provider.Alternative{{MachineType: "small"}}},
+			Repair:   &provider.Repair{After: provider.Duration(time.Minute)},
+		}
+		ensure := func() []provider.Member {
+			group, err := w.client.NodeGroups.Ensure(w.Context(), spec)
+			require.NoError(w, err)
+			return group.Status.Members
+		}
+		decided := func(kind provider.EventKind) int {
+			return w.count("muster.group.decisions", attribute.String("muster.decision", string(kind)))
+		}
+		require.NoError(w, w.cloud.SetInstanceState(ensure()[0].Name, provider.StateStopped))
+		assert.Equal(w, 2, decided(provider.EventFellBack))
+
+		ensure()
+		time.Sleep(time.Minute)
+		for _, m := range ensure() {
+			require.NoError(w, w.cloud.SetInstanceState(m.Name, provider.StateStopped))
+		}
+		ensure()
+		ensure()
+		assert.Equal(w, 1, decided(provider.EventRepairing))
+		assert.Equal(w, 1, decided(provider.EventRepairPaused))
+	})
+}
