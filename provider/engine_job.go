@@ -103,7 +103,10 @@ type job[R resource[R], G any] struct {
 }
 
 // memoryTable holds a client's memory of each resource of one kind, by name.
-type memoryTable[R, G any] = turns.Table[*resourceMemory[R, G]]
+// It is no alias, since apidiff cannot read a package that has a generic one.
+type memoryTable[R, G any] struct {
+	turns.Table[*resourceMemory[R, G]]
+}
 
 // newJob returns a job that shares its views only with the jobs of the same scope.
 func newJob[R resource[R], G any](c *call, table *memoryTable[R, G], o order, s scope, t task[R, G]) *job[R, G] {
