@@ -28,7 +28,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/yaml"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/kube/ccm"
 	"github.com/muster/muster/provider"
 )

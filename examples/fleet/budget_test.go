@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/openstack"
 	"github.com/muster/muster/openstack/openstacktest"
 	"github.com/muster/muster/provider"

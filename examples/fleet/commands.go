@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/apply"
 )

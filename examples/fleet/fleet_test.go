@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/mock"
 	"github.com/muster/muster/provider"
 )

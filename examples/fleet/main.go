@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/provider"
 )
 

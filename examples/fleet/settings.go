@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 )
 
 // settings are what the command line says.

@@ -20,7 +20,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/muster/muster/examples/internal/cloudurl"
+	"github.com/muster/muster/cloudurl"
 )
 
 type settings struct {

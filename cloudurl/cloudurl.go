@@ -1,4 +1,8 @@
-// Package cloudurl opens the provider that an example's --cloud flag names.
+// Package cloudurl opens the provider that a URL names, such as the value of a
+// program's --cloud flag. [Usage] lists the URLs.
+//
+// It links every provider with its cloud's SDK. A program for one cloud is
+// smaller if it calls that provider's New.
 package cloudurl
 
 import (
