@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	cloudprovider "k8s.io/cloud-provider"
 
+	"github.com/muster/muster/internal/nodelabels"
 	"github.com/muster/muster/provider"
 )
 
@@ -66,12 +66,18 @@ func (i instances) InstanceMetadata(ctx context.Context, node *corev1.Node) (*cl
 			return nil, fmt.Errorf("labelling the instance of node %q: %w", node.Name, err)
 		}
 	}
+	gpu, err := gpuLabels(ctx, i.client, node, instance)
+	if err != nil {
+		return nil, err
+	}
+	machine := nodelabels.Machine{Type: status.MachineType, Zone: status.Zone, Region: status.Region}.Cleaned()
 	metadata := &cloudprovider.InstanceMetadata{
-		ProviderID:    status.ProviderID,
-		InstanceType:  labelValue(status.MachineType),
-		NodeAddresses: nodeAddresses(status.Addresses),
-		Zone:          labelValue(status.Zone),
-		Region:        labelValue(status.Region),
+		ProviderID:       status.ProviderID,
+		InstanceType:     machine.Type,
+		NodeAddresses:    nodeAddresses(status.Addresses),
+		Zone:             machine.Zone,
+		Region:           machine.Region,
+		AdditionalLabels: gpu,
 	}
 	// A Node's provider ID cannot change, and may be another spelling of ours.
 	if node.Spec.ProviderID != "" {
@@ -117,18 +123,4 @@ func nodeAddresses(addresses []provider.Address) []corev1.NodeAddress {
 		}
 	}
 	return all
-}
-
-// labelValue makes a cloud's name fit in a label. A flavor called "2 vCPU, 4 GB"
-// would otherwise leave its Nodes uninitialized for good.
-func labelValue(text string) string {
-	text = strings.Map(func(r rune) rune {
-		switch {
-		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', r == '_', r == '.':
-			return r
-		}
-		return '-'
-	}, text)
-	text = strings.TrimLeft(text, "-_.")
-	return strings.TrimRight(text[:min(len(text), content.LabelValueMaxLength)], "-_.")
 }
