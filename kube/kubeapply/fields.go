@@ -1,6 +1,8 @@
 package kubeapply
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -22,8 +24,10 @@ type owners struct{ ours, others *fieldpath.Set }
 func ownership(obj *unstructured.Unstructured, manager string) owners {
 	o := owners{fieldpath.NewSet(), fieldpath.NewSet()}
 	for _, entry := range obj.GetManagedFields() {
+		// Through JSON, since the releases of apimachinery differ in how they give the raw bytes.
+		data, err := json.Marshal(entry.FieldsV1)
 		fields := fieldpath.NewSet()
-		if entry.FieldsV1 == nil || fields.FromJSON(entry.FieldsV1.GetRawReader()) != nil {
+		if err != nil || entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(data)) != nil {
 			continue
 		}
 		if entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == "" {

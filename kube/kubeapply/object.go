@@ -7,12 +7,12 @@ import (
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/muster/muster/internal/kubeapi"
@@ -61,9 +61,9 @@ func newObject(c *Cluster, obj client.Object) *object {
 		o.invalid = provider.Invalid("object", "%v", err)
 	case obj.GetName() == "":
 		o.invalid = provider.Invalid("metadata.name", "is required")
-	case len(content.IsPathSegmentName(obj.GetName())) > 0:
+	case len(rest.IsValidPathSegmentName(obj.GetName())) > 0:
 		o.invalid = provider.Invalid("metadata.name", "%q is not an object's name", obj.GetName())
-	case len(content.IsPathSegmentName(obj.GetNamespace())) > 0:
+	case len(rest.IsValidPathSegmentName(obj.GetNamespace())) > 0:
 		o.invalid = provider.Invalid("metadata.namespace", "%q is not a namespace's name", obj.GetNamespace())
 	case marked:
 		// It was read from the cluster. The mark is the set's to give.
