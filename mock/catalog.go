@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/muster/muster/provider"
 )
@@ -59,6 +60,14 @@ func (c *Config) checkNetwork(prefix, network, subnet string) error {
 	return nil
 }
 
+func (c *Config) machineTypeNames() string {
+	var names []string
+	for _, t := range c.MachineTypes {
+		names = append(names, t.Name)
+	}
+	return strings.Join(names, ", ")
+}
+
 // checkSpec refuses references to what the cloud does not have.
 func (c *Config) checkSpec(spec *provider.InstanceSpec) error {
 	t := &spec.Template
@@ -66,7 +75,7 @@ func (c *Config) checkSpec(spec *provider.InstanceSpec) error {
 	case spec.Zone != "" && !slices.Contains(c.Zones, spec.Zone):
 		return provider.Invalid(string(provider.FieldZone), "there is no zone %q", spec.Zone)
 	case !slices.ContainsFunc(c.MachineTypes, func(m provider.MachineType) bool { return m.Name == t.MachineType }):
-		return provider.Invalid("template.machineType", "there is no machine type %q", t.MachineType)
+		return provider.Invalid("template.machineType", "there is no machine type %q: there are %s", t.MachineType, c.machineTypeNames())
 	case t.Image != "" && !slices.Contains(c.Images, t.Image):
 		return provider.Invalid(string(provider.FieldImage), "there is no image %q", t.Image)
 	}

@@ -35,6 +35,7 @@ type Cloud struct {
 	serial   int
 	quota    map[provider.Kind]int
 	capacity map[string]int
+	sellOuts []*SellOut
 	faults   []*Fault
 	requests []Request
 

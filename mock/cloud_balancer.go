@@ -18,6 +18,8 @@ type balancer struct {
 	backends []backend
 	address  address
 	state    provider.State
+	// health holds what its checks find, by provider ID. It is set only in the copies that a list returns.
+	health map[string]provider.Health
 	// revision rises with each update, and a stale one is refused.
 	revision  int
 	createdAt time.Time

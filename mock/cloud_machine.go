@@ -24,8 +24,11 @@ type machine struct {
 	// seeded is true for a machine from AddInstance.
 	seeded bool
 
-	createdAt, failedAt time.Time
-	change              *change
+	// health is what load balancers' checks find while it runs.
+	health provider.Health
+
+	createdAt, startedAt, failedAt time.Time
+	change                         *change
 }
 
 // shows reports that reads have caught up with the machine's creation.
@@ -76,12 +79,13 @@ func (c *Cloud) createMachine(marks provider.Marks, membership provider.Membersh
 	}
 	m := &machine{
 		id: c.newID("i"), Marks: marks, membership: membership, spec: *spec.DeepCopy(),
-		state: provider.StatePending, createdAt: time.Now(),
+		health: provider.Healthy, state: provider.StatePending, createdAt: time.Now(),
 	}
+	fits := func(zone string) bool { return c.hasRoom(zone) && !c.soldOut(zone, spec.Template) }
 	if m.spec.Zone == "" {
-		m.spec.Zone = c.config.Zones[max(slices.IndexFunc(c.config.Zones, c.hasRoom), 0)]
+		m.spec.Zone = c.config.Zones[max(slices.IndexFunc(c.config.Zones, fits), 0)]
 	}
-	if m.spec.Template.MachineType == Unschedulable || !c.hasRoom(m.spec.Zone) {
+	if m.spec.Template.MachineType == Unschedulable || !fits(m.spec.Zone) {
 		m.failure = provider.Errorf(provider.ErrOutOfCapacity, "no host has room for %s", m.spec.Template.MachineType)
 	}
 	switch {
@@ -125,6 +129,7 @@ func (c *Cloud) setState(m *machine, state provider.State) {
 	switch state {
 	case provider.StateRunning:
 		m.ran = true
+		m.startedAt = time.Now()
 		m.failure = nil
 		c.connect(m)
 	case provider.StateFailed:

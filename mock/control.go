@@ -139,6 +139,17 @@ func (c *Cloud) SetInstanceState(nameOrID string, state provider.State) error {
 	})
 }
 
+// SetHealth sets what the health checks of load balancers find of an instance while it runs. At first it is healthy.
+func (c *Cloud) SetHealth(nameOrID string, health provider.Health) error {
+	return c.withMachine(nameOrID, func(m *machine) { m.health = health })
+}
+
+// UserData returns the user data that an instance was created with.
+func (c *Cloud) UserData(nameOrID string) (data provider.UserData, err error) {
+	err = c.withMachine(nameOrID, func(m *machine) { data = m.spec.Template.UserData })
+	return data, err
+}
+
 // EditInstance changes an instance's labels or any other part of its spec.
 func (c *Cloud) EditInstance(nameOrID string, edit func(*provider.InstanceSpec)) error {
 	return c.withMachine(nameOrID, func(m *machine) { edit(&m.spec) })

@@ -11,7 +11,7 @@ func (c *Cloud) observe(m *machine) provider.Instance {
 	in := provider.Instance{Marks: m.Marks, Spec: *m.spec.DeepCopy(), Status: provider.InstanceStatus{
 		ID: m.id, ProviderID: idPrefix + m.id, State: m.state, Zone: m.spec.Zone, Region: region,
 		Addresses: slices.Clone(m.addresses), MachineType: m.spec.Template.MachineType, Labels: maps.Clone(m.spec.Template.Labels),
-		Membership: m.membership, CreatedAt: m.createdAt,
+		Membership: m.membership, CreatedAt: m.createdAt, StartedAt: m.startedAt,
 	}}
 	in.Status.HasUserData = m.spec.Template.UserData != ""
 	in.Spec.Template.UserData = ""

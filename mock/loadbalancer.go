@@ -17,7 +17,9 @@ func (d balancerDriver) balancers(ctx context.Context, r provider.ListRequest) (
 			owned := r.IncludeUnowned || b.Owner == r.Owner
 			inGroup := r.NodeGroup == "" || b.namesGroup(r.NodeGroup)
 			if owned && inGroup && matches(r.Name, b.spec.Name) {
-				found = append(found, new(*b))
+				snapshot := *b
+				snapshot.health = d.cloud.probe(b)
+				found = append(found, &snapshot)
 			}
 		}
 		return found, nil

@@ -2,6 +2,7 @@ package mock
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/muster/muster/provider"
 )
@@ -19,6 +20,12 @@ func (b *balancer) overlay(spec *provider.LoadBalancerSpec) provider.LoadBalance
 	want.Subnet = cmp.Or(want.Subnet, have.Subnet)
 	want.SessionAffinity = cmp.Or(want.SessionAffinity, have.SessionAffinity)
 	want.Backends = have.Backends
+	for i, l := range want.Listeners {
+		same := func(had provider.Listener) bool { return had.Port == l.Port && had.Protocol == l.Protocol }
+		if j := slices.IndexFunc(have.Listeners, same); j >= 0 {
+			want.Listeners[i].IdleTimeout = cmp.Or(l.IdleTimeout, have.Listeners[j].IdleTimeout)
+		}
+	}
 	if want.IPFamily == "" || (want.IPFamily == provider.IPv6) == (have.IPFamily == provider.IPv6) {
 		want.IPFamily = have.IPFamily
 	}

@@ -2,10 +2,8 @@ package mock_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,17 +14,13 @@ import (
 
 // docs/testing.md and docs/writing-a-controller.md quote the rest of this file.
 
-// ensureWorkers is the code under test: it falls back to a second zone when the first is full.
+// ensureWorkers is the code under test: two spot machines, or else two on demand, in whichever zone has room.
 func ensureWorkers(ctx context.Context, client *provider.Client) error {
-	spec := provider.NodeGroupSpec{
-		Name: "workers", Size: new(2), Zones: []string{"az1"},
-		Template: provider.Template{MachineType: "small"},
-	}
-	_, err := client.NodeGroups.Ensure(ctx, spec)
-	if errors.Is(err, provider.ErrOutOfCapacity) {
-		spec.Zones = []string{"az2"}
-		_, err = client.NodeGroups.Ensure(ctx, spec)
-	}
+	_, err := client.NodeGroups.Ensure(ctx, provider.NodeGroupSpec{
+		Name: "workers", Size: new(2), Zones: []string{"az1", "az2"},
+		Template: provider.Template{MachineType: "small", Spot: true},
+		Fallback: &provider.Fallback{Alternatives: []provider.Alternative{{Spot: new(false)}}, OtherZones: true},
+	})
 	return err
 }
 
@@ -38,6 +32,7 @@ func TestEnsureWorkers(t *testing.T) {
 		machines int
 	}{
 		{"a full zone", func(c *mock.Cloud) { c.SetCapacity("az1", 0) }, nil, 2},
+		{"no spot", func(c *mock.Cloud) { c.SellOut(mock.SellOut{SpotOnly: true}) }, nil, 2},
 		{"lost replies", func(c *mock.Cloud) { c.Inject(mock.Fault{Op: mock.CreateInstance, After: true}) }, nil, 2},
 		{"no quota", func(c *mock.Cloud) { c.SetQuota(provider.KindInstance, 1) }, provider.ErrQuotaExceeded, 1},
 		{"a boot that hangs", func(c *mock.Cloud) { c.Hold("workers") }, provider.ErrFailed, 2},
@@ -72,18 +67,6 @@ func reconcileWeb(ctx context.Context, client *provider.Client) error {
 	return err
 }
 
-// settle stands for a work queue: it repeats reconcile for as long as it asks, up to an hour.
-func settle(reconcile func() error) error {
-	for deadline := time.Now().Add(time.Hour); ; {
-		err := reconcile()
-		after, again := provider.RetryAfter(err)
-		if !again || time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(after)
-	}
-}
-
 func TestReconcileWeb(t *testing.T) {
 	for _, tt := range []struct {
 		name    string
@@ -101,7 +84,7 @@ func TestReconcileWeb(t *testing.T) {
 				client, err := provider.NewClient(cloud, provider.Options{Owner: "test"})
 				require.NoError(t, err)
 
-				assert.ErrorIs(t, settle(func() error { return reconcileWeb(t.Context(), client) }), tt.want)
+				assert.ErrorIs(t, mock.Settle(func() error { return reconcileWeb(t.Context(), client) }), tt.want)
 			})
 		})
 	}

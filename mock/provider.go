@@ -36,11 +36,15 @@ func (c *Cloud) LoadBalancers() provider.LoadBalancerDriver {
 
 func (c Config) capabilities() provider.Capabilities {
 	// As strict as the strictest real cloud, so that a name that passes here passes anywhere.
-	names := provider.TextRule{MaxLength: 63, Pattern: regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`)}
+	names := provider.TextRule{
+		MaxLength: 63, Pattern: regexp.MustCompile(`^[a-z]([-a-z0-9]*[a-z0-9])?$`),
+		Form: "lower-case letters, digits and inner hyphens, and begin with a letter",
+	}
 	instances := &provider.Support{Names: names, Fields: []provider.Field{
 		provider.FieldZone, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet, provider.FieldLabels,
 		provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP, provider.FieldSpot,
 		provider.FieldAccelerators, provider.FieldReservation, provider.FieldPlacement, provider.FieldAdditionalNetworks,
+		provider.FieldBootstrap, provider.FieldDisks,
 	}}
 	can := provider.Capabilities{
 		Name:       name,
@@ -50,6 +54,7 @@ func (c Config) capabilities() provider.Capabilities {
 			provider.FieldDescription, provider.FieldLoadBalancerNetwork, provider.FieldLoadBalancerSubnet, provider.FieldInternal,
 			provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity, provider.FieldSourceRanges,
 			provider.FieldHealthCheck, provider.FieldBackendNodeGroups, provider.FieldBackendInstances,
+			provider.FieldOpenFirewall, provider.FieldWarmUp, provider.FieldDrain, provider.FieldProxyProtocol, provider.FieldIdleTimeout,
 		}},
 		LabelKeys:           provider.TextRule{MaxLength: 255},
 		LabelValues:         provider.TextRule{MaxLength: 255},

@@ -56,6 +56,8 @@ type TextRule struct {
 	MaxLength int
 	// Pattern, if set, must match; anchor it.
 	Pattern *regexp.Regexp
+	// Form says in words what Pattern allows, and completes "must be ...".
+	Form string
 }
 
 // Field is an optional field of a spec, by its JSON path. Names, sizes, machine

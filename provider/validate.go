@@ -122,7 +122,7 @@ func (v *validator) text(field, value string, rule TextRule) {
 	case strings.ContainsFunc(value, unicode.IsControl):
 		v.fail(Invalid(field, "%q holds a control character", value))
 	case rule.Pattern != nil && !rule.Pattern.MatchString(value):
-		v.fail(Invalid(field, "%q must match %s", value, rule.Pattern))
+		v.fail(Invalid(field, "%q must be %s", value, cmp.Or(rule.Form, "a match of "+rule.Pattern.String())))
 	}
 }
 

@@ -13,10 +13,15 @@ import (
 
 // Kubernetes' rules for the keys and values of labels and taints.
 var (
-	nodeLabelKey = TextRule{MaxLength: 317, Pattern: regexp.MustCompile(
-		`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)}
-	nodeLabelValue = TextRule{MaxLength: 63, Pattern: regexp.MustCompile(`^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$`)}
-	tpuTopology    = TextRule{Pattern: regexp.MustCompile(`^[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}$`)}
+	nodeLabelKey = TextRule{
+		MaxLength: 317, Pattern: regexp.MustCompile(`^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`),
+		Form: "at most 63 letters, digits and inner hyphens, dots or underscores, after an optional domain and /",
+	}
+	nodeLabelValue = TextRule{
+		MaxLength: 63, Pattern: regexp.MustCompile(`^([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?$`),
+		Form: "letters, digits and inner hyphens, dots or underscores",
+	}
+	tpuTopology = TextRule{Pattern: regexp.MustCompile(`^[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}$`), Form: "like 2x4 or 2x2x4"}
 )
 
 // canonicalNodeGroup checks a spec, and returns a copy in the form that drivers are promised.

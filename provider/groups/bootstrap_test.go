@@ -3,7 +3,6 @@ package groups_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -12,12 +11,6 @@ import (
 
 	"github.com/muster/muster/provider"
 )
-
-func (w *world) Capabilities() provider.Capabilities {
-	c := w.Cloud.Capabilities()
-	c.NodeGroups.Fields = append(slices.Clip(c.NodeGroups.Fields), provider.FieldBootstrap)
-	return c
-}
 
 func joining(size int) provider.NodeGroupSpec {
 	spec := web(size)
