@@ -49,6 +49,7 @@ func (d *draft) reviewFailures() {
 			continue
 		}
 		if m.refusal != nil || (m.phase() == phaseBorn && m.neverRan()) {
+			d.recallChoice(m)
 			d.fail(m, d.describe(m, d.hashes).Error)
 		}
 		if m.phase() != phaseBorn || m.machineIs(provider.StatePending) {

@@ -74,6 +74,16 @@ func (d *draft) movesOn(m *member, e *provider.Error) bool {
 	return hasChoice && (e.Code.Exhausted() || m.Succeeds)
 }
 
+// recallChoice reads from a machine's marks which choice it was made for, if the record does not say.
+func (d *draft) recallChoice(m *member) {
+	if d.Spec.Fallback == nil || m.Choice != "" || m.machine == nil {
+		return
+	}
+	if hash := m.machine.Status.Membership.TemplateHash; slices.Contains(d.hashes, hash) {
+		m.Choice = hash
+	}
+}
+
 // moveOn rests a member's choice, and leaves it to choose again once it has no machine.
 func (d *draft) moveOn(m *member, cause failure) {
 	d.rest(m.offering(), cause)

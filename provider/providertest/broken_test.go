@@ -46,7 +46,7 @@ func TestTheSuiteCatchesBrokenProviders(t *testing.T) {
 	faults := func(cycleName, mishapName string) check {
 		c := cycles()[slices.IndexFunc(cycles(), func(c cycle) bool { return c.name == cycleName })]
 		m := mishaps()[slices.IndexFunc(mishaps(), func(m mishap) bool { return m.name == mishapName })]
-		return check{run: func(w *world) { sweep(w, c, m) }}
+		return check{run: func(w *world) { sweep(w, c, m, everyPoint) }}
 	}
 	removesByCount := flaw{groupGoal: func(g *provider.NodeGroup, goal *provider.NodeGroupGoal) {
 		if len(goal.Remove) > 0 {

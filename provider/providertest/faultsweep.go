@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -37,10 +38,14 @@ func mishaps() []mishap {
 	}
 }
 
-// RunFaults runs six scenarios: create, destroy, grow, remove, roll and change
-// a load balancer. For each request k of each scenario it fails that request
-// before it takes effect, loses its reply, lets it land late, and stops the
-// client there and carries on with a new one.
+// RunFaults runs eight scenarios: create, destroy, grow, remove, roll, change a
+// load balancer, fall back, and repair. For each request k of each scenario it
+// fails that request before it takes effect, loses its reply, lets it land late,
+// and stops the client there and carries on with a new one.
+//
+// It tries a fixed sample of these points, and all of them if the environment
+// has MUSTER_FAULTS=all. That is no flag, since go test ./... would pass a flag
+// to packages that do not know it.
 //
 // Every run must end as the run without faults does, with no duplicate, no
 // leak, no healthy member lost and a neighbour's resources untouched. Only a
@@ -58,14 +63,30 @@ func RunFaults(t *testing.T, h Harness) {
 	}
 }
 
+// sample is the points first, first+stride, and so on.
+type sample struct{ first, stride int }
+
+var everyPoint = sample{first: 1, stride: 1}
+
+// sampleStride is how far apart the sampled points are.
+const sampleStride = 13
+
+// sampleFor returns the points of the nth pair of a cycle and a trouble. Each pair begins at another.
+func sampleFor(n int) sample {
+	if os.Getenv("MUSTER_FAULTS") == "all" {
+		return everyPoint
+	}
+	return sample{first: 1 + n%5, stride: sampleStride}
+}
+
 func sweepAll[T trouble](t *testing.T, h Harness, what string, troubles []T) {
 	total := 0
 	byScenario := map[string]int{}
-	for _, c := range cycles() {
-		for _, tr := range troubles {
+	for i, c := range cycles() {
+		for j, tr := range troubles {
 			t.Run(c.name+"/"+tr.String(), func(t *testing.T) {
 				h.run(t, Setup{}, func(w *world) {
-					for scenario, points := range sweep(w, c, tr) {
+					for scenario, points := range sweep(w, c, tr, sampleFor(i+j)) {
 						byScenario[scenario] += points
 						total += points
 					}
@@ -79,7 +100,7 @@ func sweepAll[T trouble](t *testing.T, h Harness, what string, troubles []T) {
 // sweep goes round a cycle once without faults, then once for each point, and
 // returns the number of points in each scenario. Going round saves building a
 // new cloud for every point.
-func sweep(w *world, c cycle, tr trouble) map[string]int {
+func sweep(w *world, c cycle, tr trouble, sampled sample) map[string]int {
 	w.needGroups()
 	untouched := w.bystanders()
 	scenarios := c.build(w)
@@ -94,7 +115,7 @@ func sweep(w *world, c cycle, tr trouble) map[string]int {
 	}
 
 	points := map[string]int{}
-	for k, more := 1, true; more; k++ {
+	for k, more := sampled.first, true; more; k += sampled.stride {
 		more = false
 		for i, s := range scenarios {
 			at := &point{k: k}

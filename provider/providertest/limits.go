@@ -12,6 +12,8 @@ import (
 type limits struct {
 	// machines is the most that the owner may have.
 	machines int
+	// moreWithoutRecord is added to that in a run that loses the group's record.
+	moreWithoutRecord int
 	// kept are the members that nobody named or chose. They keep their machines.
 	kept []provider.Member
 	// serving is the fewest running machines that the load balancer may have. Unless it is zero, the kept members are among them.

@@ -45,6 +45,8 @@ func cycles() []cycle {
 		{"grow and remove", growAndRemove},
 		{"roll", rollToAndFro},
 		{"change a load balancer", changeBalancer},
+		{"fall back", fallBack},
+		{"repair", repair},
 	}
 }
 

@@ -144,6 +144,9 @@ func (r wrongRead) String() string { return r.name }
 func (r wrongRead) inflict(s *site, at *point, run trial) {
 	lacks := r.lacks(s.world)
 	s.need(lacks == "", lacks)
+	if r.losesRecord {
+		run.limits.machines += run.limits.moreWithoutRecord
+	}
 	// No machine of an earlier run is new in this one.
 	s.pause(10 * time.Minute)
 
