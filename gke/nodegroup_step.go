@@ -42,7 +42,11 @@ func (v *poolView) Next(ctx context.Context, goal provider.NodeGroupGoal) (provi
 		return provider.Step{}, err
 	}
 	step.Accepted = nothingToDo(step)
-	return v.schedule(ctx, goal, step)
+	step, err = v.schedule(ctx, goal, step)
+	if goal.DryRun && goal.Spec != nil {
+		step.Members = v.memberChanges(given, goal.Marks)
+	}
+	return step, err
 }
 
 // checkSpec validates and decodes a goal's spec. Without one, it returns zero settings.

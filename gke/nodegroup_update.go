@@ -1,6 +1,7 @@
 package gke
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	container "google.golang.org/api/container/v1beta1"
 
 	"github.com/muster/muster/internal/driverkit"
+	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
@@ -56,6 +58,19 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 
 	moreToCome := len(steps) > 1 || moves || record.size != nil
 	return firstStep(steps, changes, moreToCome), nil
+}
+
+// memberChanges says what a spec does to the nodes. It names none, since GKE may choose those that go.
+func (v *poolView) memberChanges(given settings, marks provider.Marks) provider.MemberChanges {
+	want := given.overlay(v.have, v.pool.Version)
+	have := v.observed.Status.TargetSize
+	size := *cmp.Or(want.Size, &have)
+	c := provider.MemberChanges{Of: have, Creates: max(size-have, 0), Deletes: max(have-size, 0)}
+	if left := drift(v.changesTo(want)); len(v.rollingUpdates(&left, want, marks)) > 0 {
+		c.Replaces = min(have, size)
+		c.AtOnce = roster.Surge(want.Rollout) + want.Rollout.MaxUnavailable
+	}
+	return c
 }
 
 func (v *poolView) largerThan(want settings) bool {

@@ -254,6 +254,9 @@ func (t *groupTask) syncBalancers(ctx context.Context, purpose syncPurpose) erro
 // plan also says whether a group that needs nothing has load balancers that do.
 func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
 	plan, err := t.job.plan(ctx, Diff(NodeGroupSpec{Name: t.job.name}, *t.wanted.Spec))
+	if plan != nil {
+		countWholeGroup(plan, *t.wanted.Spec)
+	}
 	if err != nil || plan.Current == nil {
 		return plan, err
 	}
@@ -272,4 +275,21 @@ func (t *groupTask) plan(ctx context.Context) (*Plan[NodeGroup], error) {
 		plan.Pending = inProgress("%v (its backends)", *behind).Message
 	}
 	return plan, err
+}
+
+// countWholeGroup fills in the members of a plan that creates or replaces the group itself.
+func countWholeGroup(plan *Plan[NodeGroup], spec NodeGroupSpec) {
+	var have, want int
+	switch {
+	case plan.Action == ActionReplace && plan.Current != nil:
+		have = len(plan.Current.Status.Members)
+		want = plan.Current.Status.TargetSize
+	case plan.Action != ActionCreate:
+		return
+	case spec.Bounds != nil:
+		want = spec.Bounds.Min
+	}
+	want = *cmp.Or(spec.Size, &want)
+	both := min(have, want)
+	plan.Members = MemberChanges{Of: have, Creates: want - both, Replaces: both, Deletes: have - both, AtOnce: both}
 }

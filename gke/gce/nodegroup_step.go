@@ -22,13 +22,18 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 	}
 	record := v.current()
 	var changes []provider.FieldChange
+	var members provider.MemberChanges
 	if goal.Spec != nil {
 		var err error
 		if record, err = v.recordFor(ctx, record, goal); err != nil {
 			return provider.Step{}, err
 		}
 		changes = v.changes(*goal.Spec, record)
+		if goal.DryRun {
+			members = v.memberChanges(record, goal)
+		}
 		if step, pending, err := v.prepare(ctx, record, goal); pending || err != nil {
+			step.Members = members
 			step.Changes = changes
 			return step, err
 		}
@@ -43,7 +48,17 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 	}
 	step, err := v.stepFor(plan)
 	step.Changes = changes
+	step.Members = members
 	return step, err
+}
+
+// memberChanges says what a spec, which the record already holds, does to the members.
+func (v *groupView) memberChanges(r groupRecord, goal provider.NodeGroupGoal) provider.MemberChanges {
+	p, err := v.plan(r, v.templateFor(r), goal)
+	if err != nil || v.observed == nil {
+		return provider.MemberChanges{} // The step itself reports the failure.
+	}
+	return roster.Changes(v.observed.Status.Members, p.group(), r.Rollout)
 }
 
 // recordFor gives a record the spec's settings and zones. The size comes later.
