@@ -236,6 +236,8 @@ type Write struct {
 	Events []Event
 	// Bookkeeping marks a write that changes nothing that a user can see. Plans leave it out.
 	Bookkeeping bool
+	// Minor makes the write's event [Event.Minor], as Bookkeeping does, but leaves it in plans.
+	Minor bool
 }
 
 // Operation polls work that the cloud does after a request has returned. Until

@@ -142,6 +142,10 @@ func (r *reporter) redact(text string) string {
 func (r *reporter) emit(ctx context.Context, e Event) {
 	e.Call = r.Call
 	e.Message = r.redact(e.Message)
+	if e.Total > 0 && e.Kind != EventSucceeded {
+		// A roll has all its new members well before the last old one has gone.
+		e.Done = min(e.Done, e.Total-1)
+	}
 	if e.Err != nil {
 		e.Err = AsError(r.public(e.Err))
 		cause := *e.Err
@@ -170,7 +174,7 @@ func (e Event) level() slog.Level {
 	switch {
 	case e.Err != nil:
 		return slog.LevelWarn
-	case e.Kind == EventSucceeded && !e.Changed:
+	case e.Minor, e.Kind == EventSucceeded && !e.Changed:
 		return slog.LevelDebug
 	}
 	return slog.LevelInfo

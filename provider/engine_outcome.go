@@ -76,7 +76,7 @@ func (j *job[R, G]) wait(ctx context.Context, step Step, held error) outcome {
 
 	e := inProgress("%s", j.awaited)
 	if p := &j.work.progress; p.waitFor(j.awaited, step) {
-		j.report(ctx, Event{Kind: EventProgress, Message: e.Message, Done: p.state.done, Total: p.state.total})
+		j.report(ctx, Event{Kind: EventProgress, Message: e.Message, Done: p.state.done, Total: p.state.total, Waiting: true})
 	}
 	if j.stalled() {
 		return j.stall(ctx, e)

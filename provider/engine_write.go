@@ -229,7 +229,8 @@ func (j *job[R, G]) writeOne(ctx context.Context, step Step, write Write, result
 		if poll != nil {
 			j.memory.operations = append(j.memory.operations, &operation{poll: poll, summary: write.Summary, work: j.work})
 		}
-		return append([]Event{{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total}}, write.Events...)
+		made := Event{Kind: EventProgress, Message: write.Summary, Done: step.Done, Total: step.Total, Minor: write.Minor || write.Bookkeeping}
+		return append([]Event{made}, write.Events...)
 	}()
 	for _, event := range events {
 		j.call.emit(ctx, event)

@@ -50,8 +50,12 @@ type Event struct {
 	Call
 	Kind    EventKind
 	Message string
-	// Done of Total parts are finished, where Total is not zero.
+	// Done of Total parts are finished, where Total is not zero. The last part counts only when the call succeeds.
 	Done, Total int
+	// Waiting says that Message tells what is awaited, and not what was done.
+	Waiting bool
+	// Minor marks bookkeeping, such as a note in a group's record. It is logged at debug level.
+	Minor bool
 	// Err is set for the failures, and with Delay for EventRetrying.
 	Err   *Error
 	Delay time.Duration

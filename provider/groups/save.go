@@ -58,7 +58,7 @@ func (b *stepBuilder) runFinally(ctx context.Context) error {
 func (b *stepBuilder) save(commits bool) provider.Write {
 	v := b.view
 	existed := v.record != nil
-	write := provider.Write{Summary: "create the record", Commits: commits, Events: b.draft.events}
+	write := provider.Write{Summary: "create the record", Commits: commits, Minor: true, Events: b.draft.events}
 	if existed {
 		write.Summary = "update the record" + b.draft.difference(v.record)
 		before := *v.record
@@ -104,7 +104,7 @@ func (b *stepBuilder) put(ctx context.Context) error {
 }
 
 func (v *view) deleteRecord(stored Record) provider.Write {
-	return provider.Write{Summary: "delete record " + stored.ID, Do: func(ctx context.Context) (provider.Operation, error) {
+	return provider.Write{Summary: "delete record " + stored.ID, Minor: true, Do: func(ctx context.Context) (provider.Operation, error) {
 		if stored.ID == v.stored.ID {
 			v.record = nil
 			v.written.Delete(v.groupKey)
