@@ -73,6 +73,11 @@ spec:
                 type: object
               description:
                 type: string
+              drain:
+                description: Drain is how long a node group's machine is kept after
+                  it has left, for its connections to end.
+                pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
+                type: string
               extensions:
                 description: Extensions hold the settings of single providers.
                 type: object
@@ -124,10 +129,22 @@ spec:
                           pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
                           type: string
                       type: object
+                    idleTimeout:
+                      description: IdleTimeout is how long a connection may be silent,
+                        in whole seconds.
+                      pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
+                      type: string
                     port:
                       type: integer
                     protocol:
                       description: Protocol is TCP, the default, or UDP.
+                      type: string
+                    proxyProtocol:
+                      description: ProxyProtocol has the load balancer tell backends
+                        the client's address. It is for TCP only.
+                      enum:
+                      - V1
+                      - V2
                       type: string
                   required:
                   - port
@@ -138,6 +155,10 @@ spec:
                 type: string
               network:
                 type: string
+              openFirewall:
+                description: OpenFirewall lets clients and probes reach the backends'
+                  ports, and nothing more.
+                type: boolean
               sessionAffinity:
                 description: SessionAffinity says whether a client keeps its backend.
                 enum:
@@ -151,6 +172,11 @@ spec:
                   type: string
                 type: array
               subnet:
+                type: string
+              warmUp:
+                description: WarmUp is how long a machine must have run before it
+                  joins. With it, a member must also pass Options.Ready.
+                pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
                 type: string
             required:
             - listeners

@@ -55,6 +55,11 @@ spec:
           spec:
             description: NodeGroupSpec describes a set of like instances.
             properties:
+              bootstrap:
+                description: |-
+                  Bootstrap names the entry of Options.Bootstrap that makes each new machine's user data.
+                  Like Fallback and Repair it is no part of the template, so changing it replaces no member.
+                type: string
               bounds:
                 description: Bounds limit resizing. They turn on no autoscaler.
                 properties:
@@ -69,9 +74,86 @@ spec:
                 description: Extensions hold the settings of single providers.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              fallback:
+                description: Fallback says what a member may run when the cloud has
+                  no room for the template.
+                properties:
+                  alternatives:
+                    description: Alternatives are choices 1 and up.
+                    items:
+                      description: Alternative overrides some of a template's fields.
+                      properties:
+                        accelerators:
+                          items:
+                            description: Accelerator is a number of GPUs or TPU chips
+                              of one type, on each machine.
+                            properties:
+                              count:
+                                type: integer
+                              type:
+                                type: string
+                            required:
+                            - count
+                            - type
+                            type: object
+                          type: array
+                        diskType:
+                          type: string
+                        image:
+                          type: string
+                        machineType:
+                          type: string
+                        reservation:
+                          description: Reservation says which reserved capacity a
+                            machine may use.
+                          properties:
+                            affinity:
+                              description: Affinity is Specific when Name is set,
+                                and otherwise Any.
+                              enum:
+                              - Any
+                              - None
+                              - Specific
+                              type: string
+                            name:
+                              type: string
+                          type: object
+                        spot:
+                          type: boolean
+                      type: object
+                    maxItems: 8
+                    type: array
+                  otherZones:
+                    description: |-
+                      OtherZones lets a member that its zone cannot hold move to another of the
+                      group's zones, before it tries the next choice. The total size stays.
+                    type: boolean
+                  returnAfter:
+                    description: |-
+                      ReturnAfter is how long a member runs a later choice before an earlier one
+                      is tried in its place, one member at a time. Left out, members stay as they are.
+                    pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
+                    type: string
+                type: object
               name:
                 description: Name is unique among the owner's node groups.
                 type: string
+              repair:
+                description: Repair replaces members that stay stopped, failed or
+                  unhealthy.
+                properties:
+                  after:
+                    description: After is how long the member must have been so. It
+                      must also allow for a new machine to become healthy.
+                    pattern: ^(0|([0-9]{1,5}([.][0-9]{1,9})?(ns|us|µs|ms|s|m|h)){1,4})$
+                    type: string
+                  maxAtOnce:
+                    description: MaxAtOnce is how many members may be under repair.
+                      The default is 1.
+                    type: integer
+                required:
+                - after
+                type: object
               rollout:
                 description: Rollout says how a new template reaches the members.
                 properties:
@@ -135,6 +217,23 @@ spec:
                     type: integer
                   diskType:
                     type: string
+                  disks:
+                    description: Disks are empty data volumes, attached in this order.
+                    items:
+                      description: Disk is a data volume.
+                      properties:
+                        keep:
+                          description: Keep leaves the volume when its machine is
+                            deleted. By default it goes too.
+                          type: boolean
+                        sizeGB:
+                          type: integer
+                        type:
+                          type: string
+                      required:
+                      - sizeGB
+                      type: object
+                    type: array
                   image:
                     type: string
                   labels:
@@ -153,7 +252,7 @@ spec:
                       type: string
                     description: |-
                       NodeLabels and Taints are those of the Kubernetes Node. GKE applies them.
-                      Elsewhere they tell an autoscaler what the user data will register.
+                      Elsewhere they tell a bootstrap function and an autoscaler what to register.
                     type: object
                   placement:
                     description: Placement says how machines lie relative to each
