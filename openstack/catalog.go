@@ -133,21 +133,20 @@ func (r *resolver) image(ctx context.Context, ref string) (entity, error) {
 	})
 }
 
-func (r *resolver) securityGroups(ctx context.Context, refs []string) (ids, names []string, err error) {
+func (r *resolver) securityGroups(ctx context.Context, refs []string) (ids []string, err error) {
 	for _, ref := range refs {
 		group, err := r.entities.Get(ctx, "security group "+ref, func(ctx context.Context) (entity, error) {
 			return findInNeutron[entity](ctx, r.session, "security-groups", fieldSecurityGroups, "security group", ref,
 				r.inProject(url.Values{"fields": {"id", "name"}}))
 		})
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		if !slices.Contains(ids, group.ID) {
 			ids = append(ids, group.ID)
-			names = append(names, group.Name)
 		}
 	}
-	return ids, names, nil
+	return ids, nil
 }
 
 func (r *resolver) serverGroup(ctx context.Context, ref string) (entity, error) {

@@ -82,7 +82,7 @@ func (r *resolver) resolveSpec(ctx context.Context, spec *provider.InstanceSpec)
 		}
 		b.interfaces = append(b.interfaces, a)
 	}
-	if b.securityGroupIDs, _, err = r.securityGroups(ctx, b.SecurityGroups); err != nil {
+	if b.securityGroupIDs, err = r.securityGroups(ctx, b.SecurityGroups); err != nil {
 		return b, err
 	}
 	err = r.resolveOptions(ctx, &b)
@@ -166,7 +166,7 @@ func (d *instanceDriver) create(ctx context.Context, goal provider.InstanceGoal)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	metadata, err := metadataFor(b.Template.Labels, b.notes())
+	metadata, err := metadataFor(b.Template.Labels, b.notes(goal))
 	if err != nil {
 		return provider.Step{}, err
 	}

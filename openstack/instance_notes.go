@@ -31,7 +31,7 @@ type notes struct {
 	OwnPorts bool   `json:"ownPorts,omitempty"`
 	DiskGB   int    `json:"diskGB,omitempty"`
 	DiskType string `json:"diskType,omitempty"`
-	// UserData is a digest.
+	// UserData is a digest, or privateUserData.
 	UserData string `json:"userData,omitempty"`
 	// Labels are the keys that the spec set, and so may remove.
 	Labels []string `json:"labels,omitempty"`
@@ -66,6 +66,9 @@ func parseNotes(metadata map[string]string) (notes, bool) {
 	return n, true
 }
 
+// privateUserData takes the place of the digest of user data that was made for one machine.
+const privateUserData = "private"
+
 func userDataDigest(data provider.UserData) string {
 	if data == "" {
 		return ""
@@ -73,13 +76,16 @@ func userDataDigest(data provider.UserData) string {
 	return digest([]byte(data))
 }
 
-func (b *resolvedSpec) notes() notes {
+func (b *resolvedSpec) notes(goal provider.InstanceGoal) notes {
 	t := b.Template
 	n := notes{
 		Image: t.Image, ImageID: b.image.ID, Networks: networksOf(t), Primary: b.interfaces[0].network.Name,
 		Policy: policyOf(t), SecurityGroups: b.SecurityGroups, FloatingNetwork: b.FloatingNetwork, PublicIP: t.PublicIP,
 		OwnPorts: slices.ContainsFunc(b.interfaces, attachment.needsPort), DiskGB: t.DiskGB, DiskType: t.DiskType,
 		UserData: userDataDigest(t.UserData), Labels: slices.Sorted(maps.Keys(t.Labels)),
+	}
+	if goal.PrivateUserData && t.UserData != "" {
+		n.UserData = privateUserData
 	}
 	if t.MachineType != b.flavor.Name {
 		n.FlavorID = b.flavor.ID

@@ -147,7 +147,7 @@ func (s *server) describe(n notes) provider.Instance {
 		Status: provider.InstanceStatus{
 			ID: s.ID, State: s.state(), Zone: s.Zone, Addresses: s.addresses(n.Primary), MachineType: s.Flavor.Name,
 			Membership: provider.Membership{NodeGroup: s.Tags.value(tagGroup), TemplateHash: s.Tags.value(tagTemplate)},
-			CreatedAt:  s.Created.Time, HasUserData: n.UserData != "",
+			CreatedAt:  s.Created.Time, StartedAt: s.launched(), HasUserData: n.UserData != "",
 		},
 	}
 	t := &in.Spec.Template
@@ -183,6 +183,13 @@ func (s *server) describe(n notes) provider.Instance {
 		in.Status.FailedAt = s.Updated.Time
 	}
 	return in
+}
+
+// launched returns when the server began to run on its host. Stopping and starting it does not change that.
+func (s *server) launched() time.Time {
+	var at timestamp
+	_ = at.UnmarshalJSON(s.LaunchedAt) // It never fails.
+	return at.Time
 }
 
 func (s *server) hasConfigDrive() bool { return strings.EqualFold(s.ConfigDrive, "true") }

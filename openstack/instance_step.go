@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/muster/muster/internal/driverkit"
@@ -161,38 +160,6 @@ func (d *instanceDriver) adopt(s *server, marks provider.Marks) []provider.Write
 	return []provider.Write{driverkit.Write(fmt.Sprintf("adopt server %q", s.Name), func(ctx context.Context) error {
 		return d.nova.write(ctx, http.MethodPut, route("servers", s.ID, "tags"), object{"tags": s.Tags.marked(marks)})
 	})}
-}
-
-// securityGroups names the writes that give the server's ports those groups, and notes them in want.
-func (c *comparison) securityGroups(ctx context.Context, refs []string, want *notes) ([]provider.Write, error) {
-	if len(refs) == 0 {
-		return nil, nil
-	}
-	if !sameSet(refs, c.notes.SecurityGroups) {
-		want.SecurityGroups = refs
-		c.differs(fieldSecurityGroups, strings.Join(c.notes.SecurityGroups, ","), strings.Join(refs, ","))
-	}
-	var shown []string
-	for _, group := range c.server.SecurityGroups {
-		shown = append(shown, group.Name)
-	}
-	if sameSet(shown, refs) {
-		return nil, nil
-	}
-	ids, _, err := c.driver.resolver.securityGroups(ctx, refs)
-	if err != nil {
-		return nil, err
-	}
-	ports, err := c.driver.portsOf(ctx, c.server.ID)
-	var writes []provider.Write
-	for _, p := range ports {
-		if !sameSet(p.SecurityGroups, ids) && (p.Secured == nil || *p.Secured) {
-			writes = append(writes, driverkit.Write("set the security groups of port "+p.ID, func(ctx context.Context) error {
-				return c.driver.neutron.write(ctx, http.MethodPut, route("ports", p.ID), object{"port": object{"security_groups": ids}})
-			}))
-		}
-	}
-	return writes, err
 }
 
 // label adds metadata to anyone's server, and tags of the form key=value to its ports.

@@ -146,8 +146,12 @@ func (w *world) connect(config Config) {
 	w.Helper()
 	p, err := New(w.ctx, config)
 	require.NoError(w, err)
-	w.Client, err = provider.NewClient(p, provider.Options{Owner: owner})
+	w.Client, err = provider.NewClient(p, provider.Options{Owner: owner, Bootstrap: map[string]provider.Bootstrap{"join": join}})
 	require.NoError(w, err)
+}
+
+func join(_ context.Context, r provider.BootstrapRequest) (provider.UserData, error) {
+	return provider.UserData("token of " + r.Name), nil
 }
 
 func (w *world) outsider() *outsider { return newOutsider(w, configFor(w.cloud, openstacktest.Demo)) }

@@ -24,6 +24,7 @@ type port struct {
 	// Secured is nil on a cloud where port security cannot be turned off.
 	Secured   *bool     `json:"port_security_enabled"`
 	Tags      tags      `json:"tags"`
+	Revision  int       `json:"revision_number"`
 	CreatedAt timestamp `json:"created_at"`
 }
 

@@ -39,7 +39,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 		Fields: []provider.Field{
 			provider.FieldZone, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet, provider.FieldLabels,
 			provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP,
-			provider.FieldPlacement, provider.FieldAdditionalNetworks,
+			provider.FieldPlacement, provider.FieldAdditionalNetworks, provider.FieldBootstrap,
 		},
 		Names: provider.TextRule{MaxLength: 63, Pattern: instanceNames},
 	}

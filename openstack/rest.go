@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -32,6 +33,16 @@ func (s service) available() bool { return s.client != nil }
 func (s service) atMicroversion(version string) service {
 	s.client = new(*s.client)
 	s.client.Microversion = version
+	return s
+}
+
+// atRevision has Neutron refuse a write, with [provider.ErrConflict], to something that has changed
+// since it had that revision. Zero, as on a cloud without revisions, sets no condition.
+func (s service) atRevision(revision int) service {
+	if revision > 0 {
+		s.client = new(*s.client)
+		s.client.MoreHeaders = map[string]string{"If-Match": "revision_number=" + strconv.Itoa(revision)}
+	}
 	return s
 }
 
