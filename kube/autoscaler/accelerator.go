@@ -3,6 +3,7 @@ package autoscaler
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/muster/muster/internal/nodelabels"
 	"github.com/muster/muster/kube/autoscaler/internal/wire"
 	"github.com/muster/muster/provider"
 )
@@ -41,10 +43,17 @@ func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypes
 	if err != nil {
 		return nil, err
 	}
-	byType := map[string][]*entry{}
+	type use struct {
+		template provider.Template
+		zone     string
+	}
+	byType := map[string][]use{}
 	for _, o := range offers {
-		if name := o.Spec.Template.MachineType; len(o.entries) > 0 {
-			byType[name] = append(byType[name], o.entries[0])
+		if len(o.entries) == 0 {
+			continue
+		}
+		for _, t := range o.Spec.Choices() {
+			byType[t.MachineType] = append(byType[t.MachineType], use{t, o.entries[0].zone})
 		}
 	}
 	var (
@@ -53,9 +62,9 @@ func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypes
 		lookups errgroup.Group
 	)
 	lookups.SetLimit(parallelLookups)
-	for _, entries := range byType {
+	for name, uses := range byType {
 		lookups.Go(func() error {
-			machine, err := s.catalog.machineType(ctx, entries[0])
+			machine, err := s.catalog.machineType(ctx, name, uses[0].zone)
 			if errors.Is(err, provider.ErrNotFound) {
 				// A type that has been withdrawn gives no more GPUs.
 				return nil
@@ -64,9 +73,9 @@ func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypes
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			for _, e := range entries {
-				for _, gpu := range gpusOf(e.offer.Spec.Template, machine) {
-					reply.Types[gpu.Type] = &anypb.Any{}
+			for _, u := range uses {
+				for _, gpu := range s.gpusOf(u.template, machine) {
+					reply.Types[nodelabels.Value(gpu.Type)] = &anypb.Any{}
 				}
 			}
 			return nil
@@ -75,15 +84,12 @@ func (s *Server) gpuTypes(ctx context.Context, _ *emptypb.Empty) (*wire.GPUTypes
 	return reply, statusOf(lookups.Wait())
 }
 
-// gpusOf returns each machine's GPUs. If the template lists any, that list includes the machine type's own.
-func gpusOf(t provider.Template, machine *provider.MachineType) []provider.Accelerator {
-	switch _, chips := tpuOf(machine.Name); {
-	case chips > 0:
+// gpusOf returns the GPUs of a machine that runs the template.
+func (s *Server) gpusOf(t provider.Template, machine *provider.MachineType) []provider.Accelerator {
+	if _, chips := tpuOf(machine.Name); chips > 0 {
 		return nil
-	case len(t.Accelerators) > 0:
-		return t.Accelerators
 	}
-	return machine.Accelerators
+	return nodelabels.GPUs(nodelabels.Accelerators(t, *machine), t.NodeLabels[s.config.GPULabel])
 }
 
 func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine *provider.MachineType) {
@@ -93,7 +99,7 @@ func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine
 		node.Labels[labelTPUTopology] = topologyOf(t)
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: string(resourceTPU), Value: "present", Effect: corev1.TaintEffectNoSchedule})
 	}
-	gpus := gpusOf(t, machine)
+	gpus := s.gpusOf(t, machine)
 	total := 0
 	for _, gpu := range gpus {
 		total += gpu.Count
@@ -102,9 +108,7 @@ func (s *Server) addAccelerators(node *corev1.Node, t provider.Template, machine
 		return
 	}
 	node.Status.Capacity[resourceGPU] = count(total)
-	if s.config.GPULabel != "" {
-		node.Labels[s.config.GPULabel] = gpus[0].Type
-	}
+	maps.Copy(node.Labels, nodelabels.GPULabels(s.config.GPULabel, gpus))
 }
 
 // tpuOf reads a machine type such as ct5lp-hightpu-4t. It returns GKE's name

@@ -19,11 +19,10 @@ type catalog struct {
 	zones  memory[struct{}, []provider.Zone]
 }
 
-// machineType describes an entry's machines. A type is the same in every zone that has it.
-func (c *catalog) machineType(ctx context.Context, e *entry) (*provider.MachineType, error) {
-	name := e.offer.Spec.Template.MachineType
+// machineType describes a type, which is the same in every zone that has it.
+func (c *catalog) machineType(ctx context.Context, name, zone string) (*provider.MachineType, error) {
 	return c.types.get(name, func() (*provider.MachineType, error) {
-		return c.client.MachineType(ctx, provider.MachineTypeRequest{Name: name, Zone: e.zone})
+		return c.client.MachineType(ctx, provider.MachineTypeRequest{Name: name, Zone: zone})
 	})
 }
 

@@ -74,8 +74,8 @@ func (e *entry) checkSize(size int) error {
 	switch {
 	case size < 0:
 		return provider.Invalid("delta", "it would take %s from %d to %d", e.id, e.size, size)
-	case e.slice > 0 && size != 0 && size != e.slice:
-		return provider.Invalid("delta", "%s is a TPU slice, which has %d nodes or none, not %d", e.id, e.slice, size)
+	case e.offer.slice > 0 && size != 0 && size != e.offer.slice:
+		return provider.Invalid("delta", "%s is a TPU slice, which has %d nodes or none, not %d", e.id, e.offer.slice, size)
 	case size < e.size && size < nodes:
 		return provider.Errorf(provider.ErrConflict, "%s has %d nodes, so size %d would delete one", e.id, nodes, size)
 	}
@@ -123,7 +123,7 @@ func (s *Server) recordOutcome(g *group, result *provider.NodeGroup, err error, 
 	)
 	if result != nil {
 		ahead = err == nil && show(result)
-		o = offerOf(result)
+		o = s.offerOf(result)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -78,7 +78,7 @@ func TestATPUSliceScalesAllOrNothing(t *testing.T) {
 		cloud, s := openGKE(t), spec("slice", 0, "us-central1-a")
 		s.Template = provider.Template{MachineType: "ct5lp-hightpu-4t", Spot: true, Placement: &provider.Placement{TPUTopology: "4x4"}}
 		ensure(t, cloud, s)
-		c := connect(t, clientOf(t, cloud), autoscaler.Config{})
+		c := connect(t, clientOf(t, cloud), autoscaler.Config{TPUSlices: true})
 
 		assert.Equal(t, []string{id + " 0-4"}, c.offered(), "not the 20 that the bounds allow")
 		assert.True(t, ask(c, "NodeGroupGetOptions", &wire.OptionsRequest{Id: id}, &wire.OptionsReply{}).Options.ZeroOrMax)

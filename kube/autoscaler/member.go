@@ -2,12 +2,17 @@ package autoscaler
 
 import (
 	"strings"
+	"time"
 
 	"github.com/muster/muster/kube/autoscaler/internal/wire"
 	"github.com/muster/muster/provider"
 )
 
-const placeholderScheme = "muster://"
+const (
+	placeholderScheme = "muster://"
+	// keepSpellings is how long a Node's spelling of its provider ID is remembered. The autoscaler repeats it in every loop.
+	keepSpellings = time.Hour
+)
 
 // placeholder stands in for a provider ID. It holds the member's own ID, so it
 // outlasts a restart of the server and further attempts to build the machine.
@@ -70,9 +75,21 @@ func failureOf(e *provider.Error) *wire.Failure {
 	return f
 }
 
-// providerIDOf returns a Node's provider ID in the spelling that members have.
-func (s *Server) providerIDOf(node *wire.Node) string {
-	id := node.GetProviderId()
+// noteSpelling remembers how a member's Node spells its provider ID. The autoscaler
+// compares IDs as text, and deletes an instance whose ID no Node has.
+func (s *Server) noteSpelling(node *wire.Node, canonical string) {
+	switch node.GetProviderId() {
+	case node.GetName():
+		// The autoscaler made this Node up from an ID that the server gave it.
+	case canonical:
+		s.spellings.Delete(canonical)
+	default:
+		s.spellings.Set(canonical, node.GetProviderId())
+	}
+}
+
+// canonicalID returns a provider ID in the spelling that members have.
+func (s *Server) canonicalID(id string) string {
 	if id == "" || strings.HasPrefix(id, placeholderScheme) {
 		return id
 	}

@@ -6,16 +6,23 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/kube/autoscaler/internal/wire"
 	"github.com/muster/muster/provider"
 )
+
+// keepFailures is how long a zone counts as failing after a machine failed to
+// start there: the longest that the autoscaler backs off from a group.
+const keepFailures = 30 * time.Minute
 
 // offer is one read of a node group, in the form in which the autoscaler sees it. It never changes.
 type offer struct {
 	*provider.NodeGroup
 	// entries are in order of zone. A group that is not for the autoscaler has none.
 	entries []*entry
+	// slice, unless zero, is the only size but zero that an entry can have.
+	slice int
 	// byID knows members by provider ID and by placeholder.
 	byID, byName map[string]place
 }
@@ -27,8 +34,8 @@ type entry struct {
 	// zone is empty if the cloud chooses it.
 	zone           string
 	size, min, max int
-	// slice, unless zero, is the only size but zero that the entry can have.
-	slice   int
+	// failing says that a machine has lately failed to start in this zone.
+	failing bool
 	members []*provider.Member
 }
 
@@ -38,78 +45,65 @@ type place struct {
 	member *provider.Member
 }
 
-func offerOf(g *provider.NodeGroup) *offer {
+func (s *Server) offerOf(g *provider.NodeGroup) *offer {
 	o := &offer{NodeGroup: g}
 	if g.Spec.Bounds == nil || g.Status.State == provider.StateDeleting {
 		return o
 	}
+	o.slice = sliceSize(g.Spec)
+	if o.slice > 1 && !s.config.TPUSlices {
+		return o
+	}
+	o.placeMembers(o.addEntries())
+	for _, e := range o.entries {
+		if slices.ContainsFunc(e.members, failedToLaunch) {
+			s.failures.Set(e.id, struct{}{})
+		}
+		e.failing = s.failures.Has(e.id)
+	}
+	if len(o.entries) > 0 {
+		o.shareBounds()
+	}
+	return o
+}
+
+// addEntries makes an entry for each zone that stays, and returns them by zone.
+func (o *offer) addEntries() map[string]*entry {
 	byZone := map[string]*entry{}
-	for _, z := range g.Status.Zones {
+	for _, z := range o.Status.Zones {
 		if z.Leaving {
 			continue
 		}
 		// GKE lists a zone twice during a blue-green upgrade.
 		if byZone[z.Name] == nil {
-			byZone[z.Name] = &entry{offer: o, id: entryID(g.Spec.Name, z.Name), zone: z.Name}
+			byZone[z.Name] = &entry{offer: o, id: entryID(o.Spec.Name, z.Name), zone: z.Name}
 			o.entries = append(o.entries, byZone[z.Name])
 		}
 		byZone[z.Name].size += z.TargetSize
 	}
-	if len(o.entries) == 0 {
-		return o
-	}
 	slices.SortFunc(o.entries, func(a, b *entry) int { return strings.Compare(a.zone, b.zone) })
-	o.shareBounds()
+	return byZone
+}
 
-	members := g.Status.Members
+func (o *offer) placeMembers(byZone map[string]*entry) {
+	members := o.Status.Members
 	o.byID = make(map[string]place, 2*len(members))
 	o.byName = make(map[string]place, len(members))
 	for i := range members {
 		m := &members[i]
 		p := place{cmp.Or(byZone[m.Zone], byZone[""]), m}
-		if len(g.Status.Zones) == 1 {
+		if len(o.Status.Zones) == 1 && len(o.entries) == 1 {
 			// A machine that was moved to another zone still fills its place.
 			p.entry = o.entries[0]
 		}
 		if p.entry != nil {
 			p.entry.members = append(p.entry.members, m)
 		}
-		o.byID[placeholder(g.Spec.Name, m.ID)] = p
+		o.byID[placeholder(o.Spec.Name, m.ID)] = p
 		o.byName[m.Name] = p
 		if m.ProviderID != "" {
 			o.byID[m.ProviderID] = p
 		}
-	}
-	return o
-}
-
-// shareBounds divides the group's bounds among its zones.
-//
-// The minimums add up to the group's, as the autoscaler shrinks zones side by
-// side and a removal is never refused. They are as even as they can be without
-// giving a zone more than the members it has, while another has members to spare.
-//
-// Every zone is offered all the room that is left, so that one can make up for
-// a stockout in another. Resize refuses what goes beyond it.
-func (o *offer) shareBounds() {
-	bounds := o.Spec.Bounds
-	vacant := func(e *entry) int { return max(min(e.min+1-e.size, 1), 0) }
-	for range bounds.Min {
-		slices.MinFunc(o.entries, func(a, b *entry) int { return cmp.Or(vacant(a)-vacant(b), a.min-b.min) }).min++
-	}
-	for _, e := range o.entries {
-		e.max = max(e.size+bounds.Max-o.Status.TargetSize, e.min)
-		e.slice = sliceSize(o.Spec)
-		if e.slice == 0 {
-			continue
-		}
-		// The autoscaler fills such a group to its maximum.
-		if e.max >= e.slice {
-			e.max = e.slice
-		} else {
-			e.max = e.size
-		}
-		e.min = min(e.min, e.max)
 	}
 }
 
@@ -124,7 +118,7 @@ func (o *offer) sameSizes(other *offer) bool {
 	return slices.EqualFunc(o.entries, other.entries, func(a, b *entry) bool { return a.id == b.id && a.size == b.size })
 }
 
-// find returns the member that a Node stands for, or the zero place. A name
+// find returns the member that a Node to be deleted stands for, or the zero place. A name
 // counts only for a Node with no provider ID: anyone can have a namesake.
 func (o *offer) find(providerID, name string) place {
 	if providerID != "" {

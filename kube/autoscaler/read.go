@@ -29,14 +29,18 @@ func (s *Server) nodeGroups(ctx context.Context, _ *emptypb.Empty) (*wire.Groups
 	return reply, nil
 }
 
+// groupForNode knows no Node that lacks a provider ID, even one with a member's
+// name. The autoscaler would stop counting its machine as upcoming, and buy
+// another for the Pods that cannot run until the Node is initialized.
 func (s *Server) groupForNode(ctx context.Context, r *wire.GroupForNodeRequest) (*wire.GroupForNodeReply, error) {
 	offers, err := s.offers(ctx)
 	if err != nil {
 		return nil, err
 	}
-	providerID := s.providerIDOf(r.Node)
+	providerID := s.canonicalID(r.Node.GetProviderId())
 	for _, o := range offers {
-		if e := o.find(providerID, r.Node.GetName()).entry; e != nil {
+		if e := o.byID[providerID].entry; e != nil {
+			s.noteSpelling(r.Node, providerID)
 			return &wire.GroupForNodeReply{Group: e.describe()}, nil
 		}
 	}
@@ -58,23 +62,29 @@ func (s *Server) instances(ctx context.Context, r *wire.GroupRequest) (*wire.Ins
 	}
 	reply := &wire.InstancesReply{Instances: make([]*wire.Instance, len(e.members))}
 	for i, m := range e.members {
-		reply.Instances[i] = instanceOf(g.name, m)
+		in := instanceOf(g.name, m)
+		if spelling, ok := s.spellings.Get(in.Id); ok {
+			in.Id = spelling
+		}
+		reply.Instances[i] = in
 	}
 	return reply, nil
 }
 
-// options echoes the defaults, unknown fields and all: a reply replaces every one of them.
+// options leaves the reply empty where it can, which means the autoscaler's own
+// settings. Any other reply replaces them all, and zeroes those that the protocol
+// cannot carry, such as how long a new Node may take to become ready.
 func (s *Server) options(ctx context.Context, r *wire.OptionsRequest) (*wire.OptionsReply, error) {
 	_, e, err := s.lookup(ctx, r.Id)
 	if err != nil {
 		return nil, err
 	}
-	reply := &wire.OptionsReply{Options: r.Defaults}
-	if e.slice > 0 {
-		reply.Options = cmp.Or(reply.Options, &wire.Options{})
-		reply.Options.ZeroOrMax = true
+	if e.offer.slice <= 1 {
+		return &wire.OptionsReply{}, nil
 	}
-	return reply, nil
+	options := cmp.Or(r.Defaults, &wire.Options{})
+	options.ZeroOrMax = true
+	return &wire.OptionsReply{Options: options}, nil
 }
 
 // cleanup has nothing to release: the server outlives an autoscaler, and serves the next.

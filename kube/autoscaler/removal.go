@@ -45,7 +45,7 @@ func (s *Server) removalOf(e *entry, nodes []*wire.Node) (*removal, error) {
 	r := &removal{result: make(chan error, 1)}
 	for i, node := range nodes {
 		field := fmt.Sprintf("nodes[%d]", i)
-		providerID := s.providerIDOf(node)
+		providerID := s.canonicalID(node.GetProviderId())
 		ref := cmp.Or(providerID, node.GetName())
 		switch p := e.offer.find(providerID, node.GetName()); {
 		case ref == "":
@@ -59,7 +59,7 @@ func (s *Server) removalOf(e *entry, nodes []*wire.Node) (*removal, error) {
 			r.members = append(r.members, p.member.ID)
 		}
 	}
-	if e.slice == 0 {
+	if e.offer.slice == 0 {
 		return r, nil
 	}
 	named := 0

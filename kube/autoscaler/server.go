@@ -8,11 +8,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
 
+	"github.com/muster/muster/internal/expiring"
+	"github.com/muster/muster/internal/nodelabels"
 	"github.com/muster/muster/kube/autoscaler/internal/wire"
 	"github.com/muster/muster/provider"
 )
@@ -22,11 +24,18 @@ type Config struct {
 	// Logger hears of failures in the background. By default nothing is logged.
 	Logger *slog.Logger
 	// GPULabel is the label that Nodes with a GPU have, with its type as the
-	// value. The default is the provider's, and most have none.
+	// value. The default is the cloud's own, or else "muster/gpu", which package ccm sets.
 	GPULabel string
-	// Reserved is what a Node keeps from pods. A template's allocatable
-	// resources are its capacity less these.
+	// Nodes, if set, lets a group's template take its resources and labels from
+	// the Nodes of its members. Without them the autoscaler does not recognize an
+	// empty zone as like the others. It is listed at each Refresh, so give an informer's lister.
+	Nodes corelisters.NodeLister
+	// Reserved is what a Node keeps from pods. Until one of a group's Nodes has
+	// been seen, its template's allocatable resources are its capacity less these.
 	Reserved corev1.ResourceList
+	// TPUSlices offers the groups that are TPU slices of several machines. The
+	// stock autoscaler scales them up and never down, so something else must.
+	TPUSlices bool
 	// EditTemplate, if set, amends the Node that stands for a group's next
 	// member, with what the cloud cannot know, such as extended resources. It
 	// is called concurrently.
@@ -39,6 +48,11 @@ type Server struct {
 	config  Config
 	cloud   string
 	catalog catalog
+	samples *expiring.Map[choiceKey, *sample]
+	// spellings has the provider IDs that Nodes spell differently, by their members' spelling.
+	spellings *expiring.Map[string, string]
+	// failures has the IDs of the entries in which a machine has lately failed to start.
+	failures *expiring.Map[string, struct{}]
 
 	started atomic.Bool
 	// wanted asks Run for a listing, and unfinished tells it that a group has work.
@@ -53,9 +67,7 @@ type Server struct {
 	changes uint64
 	// first is the listing that Run begins with, and next the one that has not begun.
 	first, next *listing
-	// listedAt is when a listing last succeeded, and listErr why one has failed since.
-	listedAt time.Time
-	listErr  error
+	lists       listHistory
 }
 
 // New returns a server for the client's node groups. It makes no request.
@@ -76,12 +88,15 @@ func New(client *provider.Client, config Config) (*Server, error) {
 		}
 	}
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	config.GPULabel = cmp.Or(config.GPULabel, can.GPULabel)
+	config.GPULabel = cmp.Or(config.GPULabel, nodelabels.GPUKey(can))
 	config.Reserved = config.Reserved.DeepCopy()
 	first := newListing()
 	return &Server{
 		client: client, config: config, cloud: can.Name, catalog: catalog{client: client},
-		wanted: newSignal(), unfinished: newSignal(), passes: make(chan struct{}, parallelPasses),
+		samples:   expiring.New[choiceKey, *sample](keepSamples),
+		spellings: expiring.New[string, string](keepSpellings),
+		failures:  expiring.New[string, struct{}](keepFailures),
+		wanted:    newSignal(), unfinished: newSignal(), passes: make(chan struct{}, parallelPasses),
 		groups: map[string]*group{}, first: first, next: first,
 	}, nil
 }

@@ -19,6 +19,10 @@ const (
 	// listEvery is the time between listings that nobody asked for, and listAgain that after a failure.
 	listEvery = time.Minute
 	listAgain = 10 * time.Second
+	// quickRetry is the longest pause after which a failed listing is tried again before it is reported.
+	quickRetry = time.Second
+	// minPatience is how long any listing may take before the cloud counts as not answering.
+	minPatience = 10 * time.Second
 	// maxAge is the age at which a snapshot no longer stands in for a slow listing.
 	maxAge = 2 * time.Minute
 	// maxLag is how long a listing may fail to show a change that the cloud has accepted.
@@ -64,24 +68,46 @@ func (l *listing) wait(ctx context.Context) {
 	}
 }
 
-// Ready returns nil if the last listing of the groups succeeded within two
-// minutes, and otherwise why not. It makes no request.
-func (s *Server) Ready() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// listHistory is how the latest listings went.
+type listHistory struct {
+	// succeededAt is when one last succeeded, and took how long it needed.
+	succeededAt time.Time
+	took        time.Duration
+	// err is why one has failed since.
+	err error
+	// runningSince is when the current one began, and zero between them.
+	runningSince time.Time
+}
+
+// problem says why the snapshot cannot be trusted, or is nil. A cloud that drops
+// packets fails no request for a minute, so an unusually slow listing counts too.
+func (h listHistory) problem() error {
+	overdue := !h.runningSince.IsZero() && time.Since(h.runningSince) >= max(minPatience, 2*h.took)
 	switch {
-	case s.listErr != nil:
-		return s.listErr
-	case s.listedAt.IsZero():
-		return provider.Errorf(provider.ErrUnavailable, "the node groups have not been listed yet")
-	case time.Since(s.listedAt) > maxAge:
+	case h.err != nil:
+		return h.err
+	case h.succeededAt.IsZero():
+		return provider.Errorf(provider.ErrUnavailable, "the cloud has yet to answer")
+	case overdue:
+		return provider.Errorf(provider.ErrUnavailable, "the cloud has not answered for %v", time.Since(h.runningSince).Round(time.Second))
+	case time.Since(h.succeededAt) > maxAge:
 		return provider.Errorf(provider.ErrUnavailable, "the node groups have not been listed for over %v", maxAge)
 	}
 	return nil
 }
 
+// Ready returns nil while the cloud answers the listings of the groups, and
+// otherwise why it does not. It makes no request.
+func (s *Server) Ready() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lists.problem()
+}
+
 // refresh takes a snapshot. A listing can take longer than the autoscaler
 // allows, so it belongs to Run, and the last snapshot serves until it ends.
+// An error makes the autoscaler skip its loop, where a failed change would
+// make it avoid the group for minutes after the cloud has come back.
 func (s *Server) refresh(ctx context.Context, _ *emptypb.Empty) (*emptypb.Empty, error) {
 	s.mu.Lock()
 	next := s.next
@@ -95,10 +121,9 @@ func (s *Server) refresh(ctx context.Context, _ *emptypb.Empty) (*emptypb.Empty,
 func (s *Server) awaitSnapshot(ctx context.Context) error {
 	s.first.wait(ctx)
 	s.mu.Lock()
-	listed := !s.listedAt.IsZero()
-	s.mu.Unlock()
-	if err := s.Ready(); !listed && err != nil {
-		return status.Error(codes.Unavailable, err.Error())
+	defer s.mu.Unlock()
+	if s.lists.succeededAt.IsZero() {
+		return status.Errorf(codes.Unavailable, "the node groups have not been listed yet: %v", s.lists.problem())
 	}
 	return nil
 }
@@ -107,8 +132,10 @@ func (s *Server) keepListing(ctx context.Context) {
 	for ctx.Err() == nil {
 		pause := listEvery
 		if err := s.list(ctx); err != nil && ctx.Err() == nil {
-			s.config.Logger.ErrorContext(ctx, "cannot list the node groups", "error", err)
-			pause = max(listAgain, retry.Hint(err))
+			s.config.Logger.ErrorContext(ctx, "cannot list all the node groups", "error", err)
+			pause = listAgain
+			// No Refresh cuts short the pause that a cloud has asked for.
+			_ = retry.Sleep(ctx, retry.Hint(err))
 		}
 		select {
 		case <-ctx.Done():
@@ -123,6 +150,7 @@ func (s *Server) list(ctx context.Context) error {
 	this := s.next
 	began := s.changes
 	s.next = newListing()
+	s.lists.runningSince = time.Now()
 	select {
 	case <-s.wanted:
 	default:
@@ -130,29 +158,46 @@ func (s *Server) list(ctx context.Context) error {
 	s.mu.Unlock()
 	defer close(this.done)
 
-	found, err := s.client.NodeGroups.List(ctx)
+	found, err := s.readGroups(ctx)
 	offers := make(map[string]*offer, len(found))
 	for i := range found {
-		if o := offerOf(&found[i]); len(o.entries) > 0 {
+		if o := s.offerOf(&found[i]); len(o.entries) > 0 {
 			offers[o.Spec.Name] = o
 		}
 	}
+	s.takeSamples(ctx, offers)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.listErr = err
-	if err != nil {
+	took := time.Since(s.lists.runningSince)
+	s.lists.runningSince = time.Time{}
+	if err != nil && len(found) == 0 {
+		s.lists.err = err
 		return err
 	}
+	// One group that cannot be read stops no other. If it may be readable again soon, it keeps its last offer.
+	if _, temporary := provider.RetryAfter(err); !temporary {
+		maps.DeleteFunc(s.groups, func(name string, _ *group) bool { return offers[name] == nil })
+	}
 	s.install(offers, began)
-	s.listedAt = time.Now()
-	return nil
+	s.lists = listHistory{succeededAt: time.Now(), took: took}
+	return err
+}
+
+// readGroups rides out one failed request, and no outage.
+func (s *Server) readGroups(ctx context.Context) ([]provider.NodeGroup, error) {
+	found, err := s.client.NodeGroups.List(ctx, provider.NoWait())
+	delay, temporary := provider.RetryAfter(err)
+	worthRetrying := temporary && len(found) == 0 && delay <= quickRetry
+	if !worthRetrying || retry.Sleep(ctx, delay) != nil {
+		return found, err
+	}
+	return s.client.NodeGroups.List(ctx, provider.NoWait())
 }
 
 // install puts a listing into the snapshot. began is what s.changes was when the listing
 // began. A group that has changed since, or whose change the listing does not show yet, keeps its offer.
 func (s *Server) install(offers map[string]*offer, began uint64) {
-	maps.DeleteFunc(s.groups, func(name string, _ *group) bool { return offers[name] == nil })
 	for name, o := range offers {
 		g := s.groups[name]
 		if g == nil {

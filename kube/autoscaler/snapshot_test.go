@@ -1,6 +1,7 @@
 package autoscaler_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -47,12 +48,12 @@ func TestBoundsAreSharedAmongZones(t *testing.T) {
 		az1, az2 int
 		want     []string
 	}{
-		{"empty", provider.Bounds{Max: 5}, 0, 0, []string{"web/az1 0-5", "web/az2 0-5"}},
-		{"even", provider.Bounds{Min: 3, Max: 10}, 3, 3, []string{"web/az1 2-7", "web/az2 1-7"}},
-		{"the minimum lies where the members are", provider.Bounds{Min: 4, Max: 10}, 1, 6, []string{"web/az1 1-4", "web/az2 3-9"}},
+		{"empty", provider.Bounds{Max: 5}, 0, 0, []string{"web/az1 0-2", "web/az2 0-3"}},
+		{"even", provider.Bounds{Min: 3, Max: 10}, 3, 3, []string{"web/az1 2-5", "web/az2 1-5"}},
+		{"the minimum lies where the members are", provider.Bounds{Min: 4, Max: 10}, 1, 6, []string{"web/az1 1-4", "web/az2 3-6"}},
 		{"full", provider.Bounds{Max: 4}, 4, 0, []string{"web/az1 0-4", "web/az2 0-0"}},
-		{"below the minimum", provider.Bounds{Min: 4, Max: 6}, 0, 1, []string{"web/az1 2-5", "web/az2 2-6"}},
-		{"above the maximum", provider.Bounds{Min: 2, Max: 4}, 1, 6, []string{"web/az1 1-1", "web/az2 1-3"}},
+		{"below the minimum", provider.Bounds{Min: 4, Max: 6}, 0, 1, []string{"web/az1 2-3", "web/az2 2-3"}},
+		{"above the maximum", provider.Bounds{Min: 2, Max: 4}, 1, 6, []string{"web/az1 1-1", "web/az2 1-6"}},
 	} {
 		bubble(t, tc.name, func(t *testing.T) {
 			cloud, s := mock.New(mock.Config{}), spec("web", 0, "az1", "az2")
@@ -113,6 +114,20 @@ func withSlowLists(delay *atomic.Int64) mock.Config {
 	}}
 }
 
+// withDamagedRecord is a cloud whose lists of groups come with the error of one that could not be read.
+type withDamagedRecord struct{ *mock.Cloud }
+
+func (c withDamagedRecord) NodeGroups() provider.NodeGroupDriver {
+	return partialLists{c.Cloud.NodeGroups()}
+}
+
+type partialLists struct{ provider.NodeGroupDriver }
+
+func (p partialLists) List(ctx context.Context, r provider.ListRequest) ([]provider.NodeGroup, error) {
+	found, err := p.NodeGroupDriver.List(ctx, r)
+	return found, cmp.Or[error](err, provider.Errorf(provider.ErrFailed, "a record is damaged"))
+}
+
 func TestRefresh(t *testing.T) {
 	bubble(t, "alone shows others' changes, and reads cost no request", func(t *testing.T) {
 		cloud, c := onMock(t, mock.Config{}, spec("web", 1))
@@ -157,22 +172,41 @@ func TestRefresh(t *testing.T) {
 		c.refresh()
 		assert.NoError(t, c.server.Ready())
 	})
-	bubble(t, "rides out a short outage, and reports a long one", func(t *testing.T) {
+	bubble(t, "rides out one failed request", func(t *testing.T) {
 		cloud, c := onMock(t, mock.Config{}, spec("web", 1))
-		mend := cloud.Inject(mock.Fault{})
-		c.loop(6)
-		time.Sleep(time.Minute)
-		requireStatus(t, c.call("Refresh", &emptypb.Empty{}), codes.Unavailable, "")
-		mend()
-		time.Sleep(30 * time.Second)
-		assert.NoError(t, c.server.Ready())
+		c.loop(1)
+		ensure(t, cloud, spec("web", 2))
+		cloud.Inject(mock.Fault{Op: mock.ListInstances, Times: 1})
+		c.refresh()
+		assert.Equal(t, 2, c.size("web"))
+	})
+	bubble(t, "keeps to the pause that a throttling cloud asks for", func(t *testing.T) {
+		cloud, c := onMock(t, mock.Config{}, spec("web", 1))
+		c.loop(1)
+		cloud.Inject(mock.Fault{Times: 1, Err: &provider.Error{Code: provider.ErrThrottled, RetryAfter: 40 * time.Second}})
+		cloud.ResetRequests()
+		for range 3 {
+			requireStatus(t, c.call("Refresh", &emptypb.Empty{}), codes.Unavailable, "throttled")
+			time.Sleep(loopInterval)
+		}
+		assert.Len(t, cloud.Requests(), 1)
+		time.Sleep(loopInterval)
+		c.loop(1)
+	})
+	bubble(t, "a damaged record hides only its own group", func(t *testing.T) {
+		cloud := mock.New(mock.Config{})
+		ensure(t, cloud, spec("web", 1))
+		c := connect(t, clientOf(t, withDamagedRecord{cloud}), autoscaler.Config{})
+		c.refresh()
+		assert.Equal(t, []string{"web 0-20"}, c.offered())
 	})
 	bubble(t, "until the first has succeeded, nothing is said to be absent", func(t *testing.T) {
 		cloud := mock.New(mock.Config{})
 		ensure(t, cloud, spec("web", 1))
 		cloud.Inject(mock.Fault{Op: mock.ListInstances})
 		c := connect(t, clientOf(t, cloud), autoscaler.Config{})
-		for _, method := range []string{"Refresh", "NodeGroups", "NodeGroupForNode", "NodeGroupNodes", "GetAvailableGPUTypes"} {
+		requireStatus(t, c.call("Refresh", &emptypb.Empty{}), codes.Unavailable, "")
+		for _, method := range []string{"NodeGroups", "NodeGroupForNode", "NodeGroupNodes", "GetAvailableGPUTypes"} {
 			requireStatus(t, c.call(method, &emptypb.Empty{}), codes.Unavailable, "not been listed yet")
 		}
 		assertWithinBudget(t, c)

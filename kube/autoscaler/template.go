@@ -3,6 +3,7 @@ package autoscaler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/muster/muster/internal/nodelabels"
 	"github.com/muster/muster/kube/autoscaler/internal/wire"
 	"github.com/muster/muster/provider"
 )
@@ -28,31 +30,63 @@ func (s *Server) template(ctx context.Context, r *wire.GroupRequest) (*wire.Temp
 	if err != nil {
 		return nil, err
 	}
-	machine, err := s.catalog.machineType(ctx, e)
+	node, err := s.nextNode(ctx, e)
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	where, err := s.catalog.location(ctx, e)
-	if err != nil {
-		return nil, statusOf(err)
-	}
-	data, err := s.nextNode(e, machine, where).Marshal()
+	data, err := node.Marshal()
 	return &wire.TemplateReply{LegacyNode: data, Node: data}, statusOf(err)
 }
 
-// nextNode returns the Node that an entry's next member will register.
-func (s *Server) nextNode(e *entry, machine *provider.MachineType, where provider.Zone) *corev1.Node {
+// nextNode returns the Node that an entry's next member will register. With a
+// fallback, it has only what the member will have whichever choice it takes.
+func (s *Server) nextNode(ctx context.Context, e *entry) (*corev1.Node, error) {
 	spec := e.offer.Spec
+	where, err := s.catalog.location(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		node    *corev1.Node
+		missing error
+	)
+	for choice, template := range spec.Choices() {
+		machine, err := s.catalog.machineType(ctx, template.MachineType, e.zone)
+		if errors.Is(err, provider.ErrNotFound) {
+			// No member can take a choice that the zone lacks.
+			missing = err
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		candidate := s.nodeOf(e, template, machine, where)
+		if seen, ok := s.sampleFor(choiceKey{spec.Name, choice}, template); ok {
+			seen.amend(candidate)
+		}
+		maps.Copy(candidate.Labels, template.NodeLabels)
+		if node == nil {
+			node = candidate
+		} else {
+			narrow(node, candidate)
+		}
+	}
+	if node == nil {
+		return nil, missing
+	}
+	if s.config.EditTemplate != nil {
+		s.config.EditTemplate(*spec.DeepCopy(), node)
+	}
+	return node, nil
+}
+
+// nodeOf works out the Node of one choice from the cloud's catalog.
+func (s *Server) nodeOf(e *entry, t provider.Template, machine *provider.MachineType, where provider.Zone) *corev1.Node {
 	name := provider.Name("template", e.id)
+	labels := nodelabels.Machine{Type: machine.Name, Zone: where.Name, Region: where.Region, Architecture: machine.Architecture}.Labels()
+	labels[corev1.LabelHostname] = name
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
-			corev1.LabelHostname:           name,
-			corev1.LabelOSStable:           "linux",
-			corev1.LabelArchStable:         cmp.Or(machine.Architecture, "amd64"),
-			corev1.LabelInstanceTypeStable: machine.Name,
-			corev1.LabelTopologyZone:       where.Name,
-			corev1.LabelTopologyRegion:     where.Region,
-		}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
 		Status: corev1.NodeStatus{
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 			Capacity: corev1.ResourceList{
@@ -62,28 +96,51 @@ func (s *Server) nextNode(e *entry, machine *provider.MachineType, where provide
 			},
 		},
 	}
-	if disk := cmp.Or(spec.Template.DiskGB, machine.DiskGB); disk > 0 {
+	if disk := cmp.Or(t.DiskGB, machine.DiskGB); disk > 0 {
 		node.Status.Capacity[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(disk)<<30, resource.BinarySI)
 	}
 	if s.cloud == "gke" {
-		node.Labels[labelNodePool] = spec.Name
-		if spec.Template.Spot {
-			node.Labels[labelSpot] = "true"
+		labels[labelNodePool] = e.offer.Spec.Name
+		if t.Spot {
+			labels[labelSpot] = "true"
 		}
 	}
-	s.addAccelerators(node, spec.Template, machine)
-	maps.DeleteFunc(node.Labels, func(_, value string) bool { return value == "" })
-
-	maps.Copy(node.Labels, spec.Template.NodeLabels)
-	for _, t := range spec.Template.Taints {
-		taint := corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)}
-		node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(other corev1.Taint) bool { return taint.MatchTaint(&other) }), taint)
+	s.addAccelerators(node, t, machine)
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	for _, taint := range t.Taints {
+		setTaint(node, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 	}
 	node.Status.Allocatable = allocatable(node.Status.Capacity, s.config.Reserved)
-	if s.config.EditTemplate != nil {
-		s.config.EditTemplate(*spec.DeepCopy(), node)
-	}
 	return node
+}
+
+// narrow changes node so that a Pod which fits on it also fits on other.
+func narrow(node, other *corev1.Node) {
+	maps.DeleteFunc(node.Labels, func(key, value string) bool {
+		otherValue, ok := other.Labels[key]
+		return !ok || otherValue != value
+	})
+	for _, taint := range other.Spec.Taints {
+		setTaint(node, taint)
+	}
+	node.Status.Capacity = least(node.Status.Capacity, other.Status.Capacity)
+	node.Status.Allocatable = least(node.Status.Allocatable, other.Status.Allocatable)
+}
+
+// least returns the resources that both lists have, in the smaller amounts.
+func least(a, b corev1.ResourceList) corev1.ResourceList {
+	both := corev1.ResourceList{}
+	for name, inA := range a {
+		if inB, ok := b[name]; ok {
+			both[name] = slices.MinFunc([]resource.Quantity{inA, inB}, func(x, y resource.Quantity) int { return x.Cmp(y) })
+		}
+	}
+	return both
+}
+
+func setTaint(node *corev1.Node, taint corev1.Taint) {
+	others := slices.DeleteFunc(node.Spec.Taints, func(other corev1.Taint) bool { return taint.MatchTaint(&other) })
+	node.Spec.Taints = append(others, taint)
 }
 
 func allocatable(capacity, reserved corev1.ResourceList) corev1.ResourceList {

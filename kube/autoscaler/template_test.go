@@ -19,6 +19,15 @@ import (
 	"github.com/muster/muster/provider"
 )
 
+// deprecatedLabels are those that Kubernetes still sets beside their successors.
+var deprecatedLabels = map[string]string{
+	"kubernetes.io/os":                 "beta.kubernetes.io/os",
+	"kubernetes.io/arch":               "beta.kubernetes.io/arch",
+	"node.kubernetes.io/instance-type": "beta.kubernetes.io/instance-type",
+	"topology.kubernetes.io/zone":      "failure-domain.beta.kubernetes.io/zone",
+	"topology.kubernetes.io/region":    "failure-domain.beta.kubernetes.io/region",
+}
+
 type amounts map[corev1.ResourceName]string
 
 func amountsOf(list corev1.ResourceList) amounts {
@@ -65,7 +74,23 @@ func TestTemplate(t *testing.T) {
 		edit: func(t *provider.Template) {
 			t.DiskGB, t.Accelerators = 100, []provider.Accelerator{{Type: "t4", Count: 4}}
 		},
+		labels:   map[string]string{"muster/gpu": "t4"},
 		capacity: amounts{"cpu": "2", "memory": "4Gi", "pods": "110", "ephemeral-storage": "100Gi", "nvidia.com/gpu": "4"},
+	}, {
+		name: "a network card is no GPU",
+		edit: func(t *provider.Template) {
+			t.Accelerators = []provider.Accelerator{{Type: "mlx5", Count: 2}, {Type: "l4", Count: 1}}
+		},
+		labels:   map[string]string{"muster/gpu": "l4"},
+		capacity: amounts{"cpu": "2", "memory": "4Gi", "pods": "110", "ephemeral-storage": "20Gi", "nvidia.com/gpu": "1"},
+	}, {
+		name: "the GPU label says that a device is one",
+		edit: func(t *provider.Template) {
+			t.Accelerators = []provider.Accelerator{{Type: "mlx5", Count: 2}, {Type: "card", Count: 3}}
+			t.NodeLabels = map[string]string{"muster/gpu": "card"}
+		},
+		labels:   map[string]string{"muster/gpu": "card"},
+		capacity: amounts{"cpu": "2", "memory": "4Gi", "pods": "110", "ephemeral-storage": "20Gi", "nvidia.com/gpu": "3"},
 	}, {
 		name: "reserved resources and an edit",
 		edit: func(*provider.Template) {},
@@ -92,6 +117,11 @@ func TestTemplate(t *testing.T) {
 				"node.kubernetes.io/instance-type": "small", "topology.kubernetes.io/region": "mock-1",
 			}
 			maps.Copy(labels, tc.labels)
+			for stable, deprecated := range deprecatedLabels {
+				if value, ok := labels[stable]; ok {
+					labels[deprecated] = value
+				}
+			}
 			assert.Equal(t, labels, node.Labels)
 			assert.Equal(t, tc.taints, node.Spec.Taints)
 			assert.Equal(t, tc.capacity, amountsOf(node.Status.Capacity))

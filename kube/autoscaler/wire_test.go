@@ -89,7 +89,7 @@ func TestWireFormat(t *testing.T) {
 		tpu.Bounds.Max, tpu.Template.Placement = 4, &provider.Placement{TPUTopology: "4x4"}
 		ensure(t, cloud, web, tpu)
 		first := observe(t, cloud, "web").Members[0]
-		c := connect(t, clientOf(t, cloud), autoscaler.Config{})
+		c := connect(t, clientOf(t, cloud), autoscaler.Config{TPUSlices: true})
 		send := func(method string, request ...[]byte) []byte {
 			t.Helper()
 			reply, err := c.exchange(method, request...)
@@ -106,7 +106,7 @@ func TestWireFormat(t *testing.T) {
 		pair := slices.Concat(text(1, "key"), text(2, "value"))
 		node := message(1, text(1, first.ProviderID), text(2, "any-name"), message(3, pair), message(4, pair))
 		assert.Equal(t, webGroup, send("NodeGroupForNode", node))
-		assert.Equal(t, webGroup, send("NodeGroupForNode", message(1, text(2, first.Name))))
+		assert.Equal(t, message(1), send("NodeGroupForNode", message(1, text(2, first.Name))))
 		assert.Equal(t, message(1), send("NodeGroupForNode", message(1, text(1, "aws:///i-1"))))
 
 		assert.Equal(t, text(1, "example.com/gpu"), send("GPULabel"))
@@ -124,9 +124,8 @@ func TestWireFormat(t *testing.T) {
 				double(1, 0.5), double(2, 0.25), number(7, 1),
 				message(durations[0], number(1, 600)), message(durations[1], number(1, 1200)), message(durations[2], number(1, 900)),
 			}
-			reply := send("NodeGroupGetOptions", id, message(2, defaults...))
-			assert.ElementsMatch(t, defaults, fieldsOf(t, contentOf(t, reply, 1)))
-			reply = send("NodeGroupGetOptions", text(1, "tpu/az1"), message(2, defaults...))
+			assert.Empty(t, send("NodeGroupGetOptions", id, message(2, defaults...)))
+			reply := send("NodeGroupGetOptions", text(1, "tpu/az1"), message(2, defaults...))
 			assert.ElementsMatch(t, append(defaults, number(6, 1)), fieldsOf(t, contentOf(t, reply, 1)))
 		}
 

@@ -33,7 +33,7 @@ type workerState struct {
 // review schedules or cancels a pass over a group that has just been listed. groups is the length of the listing.
 func (s *Server) review(g *group, groups int) {
 	settled := g.offer.Status.State == provider.StateRunning
-	first := s.listedAt.IsZero()
+	first := s.lists.succeededAt.IsZero()
 	switch {
 	case first && !settled:
 		s.schedulePass(g, 0)
