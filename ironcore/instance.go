@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/muster/muster/internal/driverkit"
+	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
 )
@@ -16,6 +17,8 @@ type instances struct {
 	catalog   *catalog
 	machines  *machines
 	ignitions retry.Shared[scope, map[string][]*corev1.Secret]
+	// dependants are the interfaces and volumes that the garbage collector deletes after their Machine.
+	dependants retry.Shared[scope, map[string][]api.Object]
 }
 
 // Traits implements [provider.TraitReporter]. The API server's reads do not lag, and its names are unique.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"strconv"
 	"strings"
 	"unicode"
@@ -53,7 +52,12 @@ func (c *catalog) newMachine(ctx context.Context, goal provider.InstanceGoal) (*
 	if err != nil {
 		return nil, err
 	}
-	m.Spec.Volumes = []api.MachineVolume{boot}
+	data, err := c.dataDisks(ctx, goal, marks)
+	if err != nil {
+		return nil, err
+	}
+	m.Spec.Volumes = append([]api.MachineVolume{boot}, data...)
+	maps.Copy(m.Annotations, withoutEmpty(map[string]string{annotationDisks: encodeDisks(t.Disks)}))
 	if m.Spec.NetworkInterfaces, err = c.interfaces(ctx, t, labels); err != nil {
 		return nil, err
 	}
@@ -73,27 +77,21 @@ func (c *catalog) bootDisk(ctx context.Context, t *provider.Template, marks map[
 	switch {
 	case t.Image == "" || strings.ContainsFunc(t.Image, unicode.IsSpace):
 		return disk, provider.Invalid(string(provider.FieldImage), "must be the OCI reference of an operating system image")
-	case int64(t.DiskGB) > math.MaxInt64/gibibyte-1:
+	case int64(t.DiskGB) > maxDiskGB:
 		return disk, provider.Invalid(string(provider.FieldDiskGB), "is too large")
 	case t.DiskGB == 0 && t.DiskType != "":
 		return disk, provider.Invalid(string(provider.FieldDiskGB), "is needed with a disk type: a Volume has no default size")
 	}
-	var size *resource.Quantity
-	if t.DiskGB > 0 {
-		size = resource.NewQuantity(int64(t.DiskGB)*gibibyte, resource.BinarySI)
-	}
 	if t.DiskType == "" {
-		disk.LocalDisk = &api.LocalDisk{Image: t.Image, SizeLimit: size}
+		disk.LocalDisk = &api.LocalDisk{Image: t.Image}
+		if t.DiskGB > 0 {
+			disk.LocalDisk.SizeLimit = resource.NewQuantity(int64(t.DiskGB)*gibibyte, resource.BinarySI)
+		}
 		return disk, nil
 	}
-	disk.Ephemeral = &api.EphemeralVolume{Template: api.VolumeTemplate{
-		Metadata: api.TemplateMeta{Labels: marks},
-		Spec: api.VolumeSpec{
-			VolumeClassRef: api.Ref{Name: t.DiskType},
-			Resources:      corev1.ResourceList{corev1.ResourceStorage: *size},
-			DataSource:     api.VolumeDataSource{OSImage: api.OSImage{Image: t.Image}},
-		},
-	}}
+	spec := volumeSpec(t.DiskType, t.DiskGB)
+	spec.DataSource.OSImage.Image = t.Image
+	disk.Ephemeral = &api.EphemeralVolume{Template: api.VolumeTemplate{Metadata: api.TemplateMeta{Labels: marks}, Spec: spec}}
 	_, err := resolve[api.VolumeClass](ctx, c, string(provider.FieldDiskType), t.DiskType)
 	return disk, err
 }

@@ -20,9 +20,14 @@ import (
 
 // ignitionName names a machine's Secret after its owner and its content, so user
 // data can be compared without reading the Secret. Machines store this name: if the
-// formula changed, each existing machine would cost one more read.
+// formula changed, each existing machine would cost one more read. Private user
+// data must leave no digest, so it has no part in the name.
 func ignitionName(goal provider.InstanceGoal) string {
-	sum := sha256.Sum256([]byte(goal.Owner + "/" + goal.Name + "/" + string(goal.Spec.Template.UserData)))
+	content := string(goal.Spec.Template.UserData)
+	if goal.PrivateUserData {
+		content = ""
+	}
+	sum := sha256.Sum256([]byte(goal.Owner + "/" + goal.Name + "/" + content))
 	return fmt.Sprintf("%s-ignition-%x", goal.Name, sum[:8])
 }
 
@@ -31,13 +36,16 @@ func ignitionName(goal provider.InstanceGoal) string {
 func (d *instances) createIgnition(goal provider.InstanceGoal) provider.Write {
 	meta := metav1.ObjectMeta{Name: ignitionName(goal), Labels: ignitionLabels(goal)}
 	return driverkit.Write(summary("create", &corev1.Secret{ObjectMeta: meta}), func(ctx context.Context) error {
-		err := d.post(ctx, &corev1.Secret{
-			ObjectMeta: meta, Type: api.IgnitionType, Immutable: new(true),
-			Data: map[string][]byte{api.IgnitionKey: []byte(goal.Spec.Template.UserData)},
-		})
-		if apierrors.IsAlreadyExists(err) {
+		data := map[string][]byte{api.IgnitionKey: []byte(goal.Spec.Template.UserData)}
+		err := d.post(ctx, &corev1.Secret{ObjectMeta: meta, Type: api.IgnitionType, Immutable: new(!goal.PrivateUserData), Data: data})
+		if !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		if !goal.PrivateUserData {
 			return nil
 		}
+		// An earlier try has left its own, whose token may have expired.
+		_, err = d.Patch(ctx, resourceOf(api.KindSecret), meta.Name, map[string]map[string][]byte{"data": data})
 		return err
 	})
 }

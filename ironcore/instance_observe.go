@@ -29,7 +29,7 @@ func (m *machine) instance() provider.Instance {
 	status.State, status.Error = m.state()
 	if m.stockout != nil {
 		status.NeverRan = true
-		status.FailedAt = m.stockout.CreationTimestamp.UTC()
+		status.FailedAt = m.stockout.event.CreationTimestamp.UTC()
 	}
 	return provider.Instance{Marks: driverkit.MarksOf(m.Labels), Spec: m.spec(), Status: status}
 }
@@ -39,8 +39,7 @@ func (m *machine) state() (provider.State, *provider.Error) {
 	case deleting(m):
 		return provider.StateDeleting, nil
 	case m.stockout != nil:
-		return provider.StateFailed, provider.Errorf(provider.ErrOutOfCapacity,
-			"no MachinePool has room for a machine of the class %q", m.Spec.MachineClassRef.Name)
+		return provider.StateFailed, provider.AsError(m.stockout.cause)
 	case state == api.MachineTerminated:
 		return provider.StateFailed, provider.Errorf(provider.ErrFailed, "the machine has terminated, and cannot start again")
 	case state == api.MachineShutdown:
@@ -86,7 +85,7 @@ func (m *machine) addresses() (addresses []provider.Address) {
 }
 
 func (m *machine) spec() provider.InstanceSpec {
-	t := provider.Template{MachineType: m.Spec.MachineClassRef.Name}
+	t := provider.Template{MachineType: m.Spec.MachineClassRef.Name, Disks: m.disks()}
 	for _, key := range specKeys(m.Annotations) {
 		if value, ok := m.Labels[key]; ok {
 			if t.Labels == nil {

@@ -5,10 +5,7 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/internal/kubeapi"
@@ -23,8 +20,8 @@ type machine struct {
 	// interfaces has an entry for each of the spec's, which is nil until that one exists.
 	interfaces []*api.NetworkInterface
 	zone       provider.Zone
-	// stockout is set while the machine has no pool, if the scheduler has said that none has room.
-	stockout *corev1.Event
+	// stockout is set while the machine or one of its volumes has no pool, if a scheduler has said that none has room.
+	stockout *stockout
 }
 
 // scope selects machines. With a name it selects that machine, whoever owns it. Otherwise
@@ -108,7 +105,7 @@ func (r *machines) objects(ctx context.Context, s scope) ([]*api.Machine, map[st
 func (r *machines) interfaces(ctx context.Context, m *api.Machine, listed map[string]*api.NetworkInterface, s scope) ([]*api.NetworkInterface, error) {
 	// A list by marks misses an interface that is borrowed or has lost its labels, so those are read by
 	// name. A machine that is starting or being deleted often has none, so it is spared the request.
-	settled := !deleting(m) && cmp.Or(m.Status.State, api.MachinePending) != api.MachinePending
+	settled := !deleting(m) && !isPending(m)
 	readMissing := s.name != "" || (s != (scope{}) && settled)
 
 	interfaces := make([]*api.NetworkInterface, len(m.Spec.NetworkInterfaces))
@@ -129,27 +126,9 @@ func (r *machines) interfaces(ctx context.Context, m *api.Machine, listed map[st
 	return interfaces, nil
 }
 
-// findStockouts looks for the only sign that IronCore gives of a lack of room: an Event.
-func (r *machines) findStockouts(ctx context.Context, all snapshot) error {
-	unplaced := map[types.UID]*machine{}
-	query := kubeapi.Query{Fields: fields.Set{"reason": api.ReasonOutOfCapacity}}
-	for _, m := range all {
-		if m.Spec.MachinePoolRef.Name == "" && !deleting(m) {
-			unplaced[m.UID] = m
-			query.Fields["involvedObject.uid"] = string(m.UID)
-		}
-	}
-	if len(unplaced) == 0 {
-		return nil
-	}
-	if len(unplaced) > 1 {
-		delete(query.Fields, "involvedObject.uid")
-	}
-	events, err := list[corev1.Event](ctx, r.kubeClient, query)
-	for _, event := range events {
-		if m := unplaced[event.InvolvedObject.UID]; m != nil && m.stockout == nil && event.Reason == api.ReasonOutOfCapacity {
-			m.stockout = event
-		}
-	}
-	return err
+// pending reports that the machine has yet to start.
+func (m *machine) pending() bool { return isPending(m.Machine) }
+
+func isPending(m *api.Machine) bool {
+	return cmp.Or(m.Status.State, api.MachinePending) == api.MachinePending
 }

@@ -8,9 +8,6 @@ import (
 	"reflect"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/ironcore/internal/api"
 	"github.com/muster/muster/provider"
@@ -54,13 +51,16 @@ func toStart(machine string) string { return describeMachine(machine) + " to sta
 
 func toStop(machine string) string { return describeMachine(machine) + " to stop" }
 
-// createStep creates the ignition Secret, if there is user data, and then the Machine.
+// createStep creates the ignition Secret and the volumes to keep, if there are any, and then the Machine.
 func (d *instances) createStep(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
 	m, err := d.catalog.newMachine(ctx, goal)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	var first []provider.Write
+	first, err := d.keptVolumes(ctx, goal)
+	if err != nil {
+		return provider.Step{}, err
+	}
 	if goal.Spec.Template.UserData != "" {
 		first = append(first, d.createIgnition(goal))
 	}
@@ -183,29 +183,4 @@ func (d *instances) power(m *machine, to provider.State) provider.Step {
 		waiting = ""
 	}
 	return provider.Step{Accepted: true, Waiting: waiting}
-}
-
-// deleteStep deletes the Machine, which takes its interfaces, addresses and disks
-// with it, and once it has gone its ignition.
-func (d *instances) deleteStep(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
-	if current := goal.Current; current != nil {
-		m := &api.Machine{ObjectMeta: metav1.ObjectMeta{Name: current.Spec.Name, UID: types.UID(current.Status.ID)}}
-		step := provider.Step{Accepted: current.Status.State == provider.StateDeleting, Waiting: fmt.Sprintf("Machine %q to be deleted", m.Name)}
-		if !step.Accepted {
-			step.Writes = driverkit.Together(driverkit.Committing(d.remove(m)))
-		}
-		return step, nil
-	}
-	secrets, err := d.ignitionsFor(ctx, goal)
-	left := secrets[goal.Name]
-	if goal.Name == "" {
-		for _, name := range slices.Sorted(maps.Keys(secrets)) {
-			left = append(left, secrets[name]...)
-		}
-	}
-	var writes []provider.Write
-	for _, secret := range left {
-		writes = append(writes, d.remove(secret))
-	}
-	return provider.Step{Accepted: true, Writes: driverkit.Together(writes...)}, err
 }

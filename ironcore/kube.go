@@ -71,17 +71,29 @@ func (s kubeClient) update(verb string, obj api.Object, p patch) provider.Write 
 	})
 }
 
-// remove names the write that deletes obj, but not a newer object of the same name. An object
-// with dependants stays until they have gone, so its absence means that nothing is left.
+// remove names the write that deletes obj, but not a newer object of the same name. A Machine or a
+// LoadBalancer must go before its dependants, or its address could be given out while it still runs.
 func (s kubeClient) remove(obj api.Object) provider.Write {
 	kind := api.KindOf(obj)
-	propagation := metav1.DeletePropagationForeground
-	if kind == api.KindSecret || kind == api.KindLoadBalancerRouting {
-		propagation = metav1.DeletePropagationBackground
+	propagation := metav1.DeletePropagationBackground
+	if kind == api.KindNetworkInterface {
+		propagation = metav1.DeletePropagationForeground
 	}
 	return driverkit.Write(summary("delete", obj), func(ctx context.Context) error {
 		return s.Delete(ctx, resourceOf(kind), obj.GetName(), obj.GetUID(), propagation)
 	})
+}
+
+// uncollectedPrefix completes "waiting for ..." with the first address of an object that has gone, or is empty once that has gone too.
+func (s kubeClient) uncollectedPrefix(ctx context.Context, kind api.Kind, name string) (string, error) {
+	prefix, err := find[api.Prefix](ctx, s, name+"-0")
+	if prefix == nil {
+		return "", err
+	}
+	if controller := metav1.GetControllerOfNoCopy(prefix); controller == nil || controller.Kind != string(kind) {
+		return "", nil
+	}
+	return fmt.Sprintf("Prefix %q to be collected", prefix.Name), nil
 }
 
 func deleting(obj metav1.Object) bool { return obj.GetDeletionTimestamp() != nil }

@@ -19,6 +19,8 @@ func overlayBalancer(observed *provider.LoadBalancer, spec provider.LoadBalancer
 	want := have
 	want.Description = cmp.Or(spec.Description, have.Description)
 	want.Listeners = spec.Listeners
+	want.WarmUp = spec.WarmUp
+	want.Drain = spec.Drain
 	want.Network = cmp.Or(spec.Network, have.Network)
 	want.Subnet = cmp.Or(spec.Subnet, have.Subnet)
 	want.Internal = spec.Internal

@@ -24,6 +24,7 @@ func observeBalancer(lb *api.LoadBalancer, routing *api.LoadBalancerRouting) *pr
 		Network: lb.Spec.NetworkRef.Name, Subnet: cmp.Or(subnetOf(lb.Spec.IPs), lb.Annotations[annotationSubnet]),
 		Internal: lb.Spec.Type == api.Internal, IPFamily: provider.IPFamily(familyOfBalancer(lb)),
 		Listeners: listenersOf(lb.Spec.Ports),
+		WarmUp:    durationOf(lb.Annotations[annotationWarmUp]), Drain: durationOf(lb.Annotations[annotationDrain]),
 	}
 	if spec.Internal && len(lb.Spec.IPs) > 0 {
 		spec.Address = lb.Spec.IPs[0].Value
@@ -32,6 +33,7 @@ func observeBalancer(lb *api.LoadBalancer, routing *api.LoadBalancerRouting) *pr
 	for _, ip := range lb.Status.IPs {
 		if addr, err := netip.ParseAddr(ip); err == nil && familyOf(addr) == familyOfBalancer(lb) {
 			status.Address = addr
+			status.Addresses = []netip.Addr{addr}
 			status.State = provider.StateRunning
 			break
 		}

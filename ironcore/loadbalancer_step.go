@@ -30,7 +30,7 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 	case v.balancer != nil && deleting(v.balancer):
 		return provider.Step{Accepted: goal.Delete, Waiting: v.waiting("be deleted")}, nil
 	case goal.Delete:
-		return v.deleteStep(goal), nil
+		return v.deleteStep(ctx, goal)
 	case v.balancer != nil:
 		return v.updateStep(ctx, goal)
 	case goal.Spec == nil:
@@ -44,17 +44,18 @@ func (v *balancerView) waiting(what string) string {
 	return fmt.Sprintf("LoadBalancer %q to %s", v.name, what)
 }
 
-// deleteStep deletes the LoadBalancer, and then a routing that it has left behind.
-func (v *balancerView) deleteStep(goal provider.LoadBalancerGoal) provider.Step {
+// deleteStep deletes the LoadBalancer, and then a routing that it has left behind. Its Prefix is the garbage collector's.
+func (v *balancerView) deleteStep(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	switch {
 	case v.balancer != nil:
-		return provider.Step{Writes: driverkit.Together(driverkit.Committing(v.remove(v.balancer))), Waiting: v.waiting("be deleted")}
+		return provider.Step{Writes: driverkit.Together(driverkit.Committing(v.remove(v.balancer))), Waiting: v.waiting("be deleted")}, nil
 	case v.routing != nil && v.routing.Labels[driverkit.LabelOwner] == goal.Owner:
 		step := v.discardRouting()
 		step.Accepted = true
-		return step
+		return step, nil
 	}
-	return provider.Step{Accepted: true}
+	waiting, err := v.uncollectedPrefix(ctx, api.KindLoadBalancer, v.name)
+	return provider.Step{Accepted: true, Waiting: waiting}, err
 }
 
 // createStep creates the LoadBalancer, and then its routing.
@@ -86,7 +87,7 @@ func (v *balancerView) newObjects(ctx context.Context, goal provider.LoadBalance
 	lb := &api.LoadBalancer{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: v.name, Labels: driverkit.MarkLabels(goal.Marks, provider.Membership{}),
-			Annotations: withoutEmpty(map[string]string{annotationDescription: spec.Description}),
+			Annotations: balancerAnnotations(spec),
 		},
 		Spec: api.LoadBalancerSpec{NetworkRef: api.Ref{Name: network.Name}, Ports: portsOf(spec.Listeners)},
 	}
@@ -217,13 +218,13 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 // patchBalancer names the write, if one is needed, that changes the LoadBalancer in place.
 func (v *balancerView) patchBalancer(marks provider.Marks, have, want provider.LoadBalancerSpec, routed bool) ([]provider.Write, error) {
 	lb := v.balancer
-	annotations := withoutEmpty(map[string]string{annotationDescription: want.Description})
+	annotations := balancerAnnotations(want)
 	if want.Subnet != have.Subnet {
 		annotations[annotationSubnet] = want.Subnet
 	}
 	var p patch
 	p.Metadata.Labels = editsFor(lb.Labels, driverkit.MarkLabels(marks, provider.Membership{}))
-	p.Metadata.Annotations = editsFor(lb.Annotations, annotations)
+	p.Metadata.Annotations = editsFor(lb.Annotations, annotations, annotationWarmUp, annotationDrain)
 	if ports := portsOf(want.Listeners); !slices.Equal(ports, portsOf(have.Listeners)) {
 		p.Spec.Ports = ports
 	}

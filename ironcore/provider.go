@@ -20,6 +20,10 @@ const (
 
 	dnsLabel  = `[a-z0-9]([-a-z0-9]*[a-z0-9])?`
 	labelWord = `[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?`
+
+	nameForm     = "lower-case letters, digits and inner hyphens"
+	labelForm    = "at most 63 letters, digits and inner hyphens, dots or underscores"
+	labelKeyForm = labelForm + ", after an optional domain and /"
 )
 
 var (
@@ -47,10 +51,10 @@ func (p *Provider) Capabilities() provider.Capabilities {
 	instances := &provider.Support{
 		Fields: []provider.Field{
 			provider.FieldZone, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet, provider.FieldLabels,
-			provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP,
-			provider.FieldAdditionalNetworks,
+			provider.FieldBootstrap, provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP,
+			provider.FieldAdditionalNetworks, provider.FieldDisks,
 		},
-		Names:       provider.TextRule{MaxLength: maxMachineName, Pattern: namePattern},
+		Names:       provider.TextRule{MaxLength: maxMachineName, Pattern: namePattern, Form: nameForm},
 		UniqueNames: true,
 	}
 	return provider.Capabilities{
@@ -61,14 +65,14 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			Fields: []provider.Field{
 				provider.FieldDescription, provider.FieldLoadBalancerNetwork, provider.FieldLoadBalancerSubnet,
 				provider.FieldInternal, provider.FieldAddress, provider.FieldIPFamily,
-				provider.FieldBackendNodeGroups, provider.FieldBackendInstances,
+				provider.FieldBackendNodeGroups, provider.FieldBackendInstances, provider.FieldWarmUp, provider.FieldDrain,
 			},
-			Names:       provider.TextRule{MaxLength: maxLoadBalancerName, Pattern: namePattern},
+			Names:       provider.TextRule{MaxLength: maxLoadBalancerName, Pattern: namePattern, Form: nameForm},
 			UniqueNames: true,
 		},
 		// The length keeps a key's prefix within that of a DNS name.
-		LabelKeys:      provider.TextRule{MaxLength: validation.DNS1123SubdomainMaxLength + len("/a"), Pattern: labelKeyPattern},
-		LabelValues:    provider.TextRule{MaxLength: validation.DNS1123LabelMaxLength, Pattern: labelValuePattern},
+		LabelKeys:      provider.TextRule{MaxLength: validation.DNS1123SubdomainMaxLength + len("/a"), Pattern: labelKeyPattern, Form: labelKeyForm},
+		LabelValues:    provider.TextRule{MaxLength: validation.DNS1123LabelMaxLength, Pattern: labelValuePattern, Form: labelForm},
 		MaxUserData:    maxUserData,
 		MaxGroupSize:   groups.MaxSize,
 		MixedProtocols: true,

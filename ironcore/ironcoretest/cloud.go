@@ -7,7 +7,7 @@
 // It starts with:
 //
 //   - the machine classes "small" and "medium", and "unschedulable", for which no pool has room;
-//   - the volume class "fast";
+//   - the volume class "fast", and "unschedulable", for which no pool has room;
 //   - the zones "az1" and "az2" in "region1", with the pools "pool-az1" and "pool-az2";
 //   - in the namespace "default", the networks "private" and "storage", and the prefixes
 //     "private-subnet", "private-v6" and "storage-subnet".

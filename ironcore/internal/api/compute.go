@@ -15,7 +15,7 @@ const (
 	// IgnitionKey and IgnitionType are the default key and the type of an ignition Secret.
 	IgnitionKey                    = "ignition.yaml"
 	IgnitionType corev1.SecretType = "compute.ironcore.dev/ignition"
-	// ReasonOutOfCapacity is the reason of the Event about a Machine that no pool can take.
+	// ReasonOutOfCapacity is the reason of the Event about a Machine or a Volume that no pool can take.
 	ReasonOutOfCapacity = "OutOfCapacity"
 )
 
@@ -125,6 +125,14 @@ type MachineVolume struct {
 	Ephemeral *EphemeralVolume `json:"ephemeral,omitempty"`
 }
 
+// ObjectName returns the name of the Volume behind this entry of the named Machine. It is empty for a local disk.
+func (v MachineVolume) ObjectName(machine string) string {
+	if v.Ephemeral == nil {
+		return v.VolumeRef.Name
+	}
+	return machine + "-" + v.Name
+}
+
 // LocalDisk is a disk on the Machine's host.
 type LocalDisk struct {
 	Image     string             `json:"image,omitempty"`
@@ -195,6 +203,7 @@ type Volume struct {
 // VolumeSpec is what a Volume should be.
 type VolumeSpec struct {
 	VolumeClassRef Ref                 `json:"volumeClassRef,omitzero"`
+	VolumePoolRef  Ref                 `json:"volumePoolRef,omitzero"`
 	Resources      corev1.ResourceList `json:"resources,omitempty"`
 	DataSource     VolumeDataSource    `json:"dataSource,omitzero"`
 	ClaimRef       UIDRef              `json:"claimRef,omitzero"`

@@ -55,7 +55,9 @@ func (c *Controllers) machine(m api.Machine) error {
 		_, err := c.attachInterfaces(&m)
 		return err
 	}
-	if attached, err := c.attachInterfaces(&m); !attached || !c.hasIgnition(&m) || !c.hasLasted(&m, string(goal), duration) {
+	attached, err := c.attachInterfaces(&m)
+	canBoot := attached && c.hasIgnition(&m) && c.hasVolumes(&m)
+	if !canBoot || !c.hasLasted(&m, string(goal), duration) {
 		return err
 	}
 	m.Status.State = goal
@@ -86,7 +88,7 @@ func (c *Controllers) makeEphemerals(m *api.Machine) error {
 		}
 	}
 	for _, entry := range m.Spec.Volumes {
-		if name := m.Name + "-" + entry.Name; entry.Ephemeral != nil && get[*api.Volume](c, name) == nil {
+		if name := entry.ObjectName(m.Name); entry.Ephemeral != nil && get[*api.Volume](c, name) == nil {
 			template := entry.Ephemeral.Template
 			volume := &api.Volume{ObjectMeta: ephemeral(m, name, template.Metadata.Labels), Spec: template.Spec}
 			if err := c.store.Create(volume); err != nil {
@@ -118,18 +120,49 @@ func (c *Controllers) schedule(m *api.Machine) error {
 	}
 
 	c.watch(Key{Kind: api.KindMachinePool})
-	name := m.Name + "." + string(m.UID)
+	return c.reportOutOfCapacity(m)
+}
+
+// fullVolumeClass is the class for which no pool has room.
+const fullVolumeClass = "unschedulable"
+
+// volume binds a Volume to a pool, or gives it an Event as a Machine gets one.
+func (c *Controllers) volume(v api.Volume) error {
+	switch class := v.Spec.VolumeClassRef.Name; {
+	case v.DeletionTimestamp != nil, v.Spec.VolumePoolRef.Name != "", class == "":
+		return nil
+	case class == fullVolumeClass:
+		return c.reportOutOfCapacity(&v)
+	}
+	v.Spec.VolumePoolRef.Name = "volumes"
+	return c.store.Update(&v)
+}
+
+// hasVolumes reports whether each of m's Volumes has a pool. A machine waits for them before it first starts.
+func (c *Controllers) hasVolumes(m *api.Machine) bool {
+	return m.Status.State != api.MachinePending || !slices.ContainsFunc(m.Spec.Volumes, func(entry api.MachineVolume) bool {
+		if entry.LocalDisk != nil {
+			return false
+		}
+		volume := get[*api.Volume](c, entry.ObjectName(m.Name))
+		return volume == nil || volume.Spec.VolumePoolRef.Name == ""
+	})
+}
+
+func (c *Controllers) reportOutOfCapacity(obj api.Object) error {
+	name := obj.GetName() + "." + string(obj.GetUID())
 	if get[*corev1.Event](c, name) != nil {
 		return nil
 	}
+	kind := api.KindOf(obj)
 	return c.store.Create(&corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: name},
 		InvolvedObject: corev1.ObjectReference{
-			APIVersion: api.KindMachine.GroupVersion().String(), Kind: string(api.KindMachine),
-			Namespace: m.Namespace, Name: m.Name, UID: m.UID,
+			APIVersion: kind.GroupVersion().String(), Kind: string(kind),
+			Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(),
 		},
 		Type: corev1.EventTypeNormal, Reason: api.ReasonOutOfCapacity,
-		Message: "No machine pool has room for " + m.Name,
+		Message: "No pool has room for " + obj.GetName(),
 	})
 }
 

@@ -32,6 +32,7 @@ func Site() []api.Object {
 		class("small", "1", "2Gi"), class("medium", "2", "4Gi"), class("unschedulable", "1024", "16Ti"),
 		pool("az1"), pool("az2"),
 		&api.VolumeClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}},
+		&api.VolumeClass{ObjectMeta: metav1.ObjectMeta{Name: fullVolumeClass}},
 	}
 }
 

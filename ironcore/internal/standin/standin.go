@@ -142,6 +142,8 @@ func (c *Controllers) reconcile(obj api.Object) error {
 		return c.machine(*obj)
 	case *api.NetworkInterface:
 		return c.networkInterface(*obj)
+	case *api.Volume:
+		return c.volume(*obj)
 	case *api.Prefix:
 		return c.prefix(*obj)
 	case *api.VirtualIP:
