@@ -32,6 +32,10 @@ const (
 	GarbageCollector Controller = "garbage-collector-controller"
 	// Disruption keeps the status of PodDisruptionBudgets, which evictions depend on.
 	Disruption Controller = "disruption-controller"
+	// BootstrapSigner signs cluster-info with each bootstrap token, for kubeadm's discovery.
+	BootstrapSigner Controller = "bootstrap-signer-controller"
+	// TokenCleaner deletes the bootstrap tokens that have expired.
+	TokenCleaner Controller = "token-cleaner-controller"
 )
 
 // Config says what a cluster holds besides the API server.
@@ -73,6 +77,7 @@ func Start(t testing.TB, cfg Config) *Cluster {
 	server.Path = binary(t, "kube-apiserver")
 	// Without these the server looks for a default route, and refuses to advertise loopback.
 	server.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
+	server.Configure().Set("enable-bootstrap-token-auth", "true")
 
 	// A start that fails halfway leaves processes too.
 	t.Cleanup(func() { require.NoError(t, env.Stop(), "stopping the control plane") })

@@ -5,14 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/kubectl/pkg/drain"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/muster/muster/provider"
 )
@@ -37,8 +37,9 @@ func (h *Hooks) BeforeRemove(ctx context.Context, _ string, member provider.Memb
 	if node == nil || err != nil {
 		return err
 	}
-	if cordon := drain.NewCordonHelper(node); cordon.UpdateIfRequired(true) {
-		if err, _ := cordon.PatchOrReplaceWithContext(ctx, h.kube, false); err != nil {
+	if !node.Spec.Unschedulable {
+		cordon := []byte(`{"spec":{"unschedulable":true}}`)
+		if _, err := h.kube.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, cordon, metav1.PatchOptions{}); err != nil {
 			return failure(err, "cordoning node %q", node.Name)
 		}
 	}
@@ -70,24 +71,50 @@ func (h *Hooks) BeforeRemove(ctx context.Context, _ string, member provider.Memb
 	return provider.Errorf(provider.ErrInProgress, "draining node %q, pods left: %d%s", node.Name, len(pods), held)
 }
 
-// podsToEvict chooses as kubectl drain does, and includes the Pods that are terminating.
+// podsToEvict chooses as kubectl drain does, and includes the Pods that are terminating. It does not use
+// k8s.io/kubectl, which builds only with the Kubernetes libraries of its own release.
 func (h *Hooks) podsToEvict(ctx context.Context, node *corev1.Node) ([]corev1.Pod, error) {
-	chooser := drain.Helper{
-		Ctx: ctx, Client: h.kube,
-		Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true,
-		SkipWaitForDeleteTimeoutSeconds: int(overdue.Seconds()),
+	onNode := fields.OneTermEqualSelector("spec.nodeName", node.Name).String()
+	list, err := h.kube.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: onNode})
+	if err != nil {
+		return nil, failure(err, "listing the pods of node %q", node.Name)
 	}
-	list, errs := chooser.GetPodsForDeletion(node.Name)
-	if list == nil {
-		return nil, failure(errors.Join(errs...), "listing the pods of node %q", node.Name)
+	var pods []corev1.Pod
+	for _, pod := range list.Items {
+		if h.leaves(&pod) {
+			continue
+		}
+		daemon, err := h.runsForDaemonSet(ctx, &pod)
+		if err != nil {
+			return nil, err
+		}
+		if !daemon {
+			pods = append(pods, pod)
+		}
 	}
-	if len(errs) > 0 {
-		// A DaemonSet could not be read, and only the error's text is left.
-		return nil, provider.Errorf(provider.ErrUnavailable, "draining node %q: %v", node.Name, errs[0])
+	return pods, nil
+}
+
+// leaves reports that a Pod is static, overdue, or one that the configuration skips.
+func (h *Hooks) leaves(pod *corev1.Pod) bool {
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	late := pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > overdue
+	skipped := h.config.Skip != nil && h.config.Skip(pod)
+	return static || late || skipped
+}
+
+// runsForDaemonSet reports that a DaemonSet would put the Pod back at once, cordon or not.
+func (h *Hooks) runsForDaemonSet(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	owner := metav1.GetControllerOf(pod)
+	finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	if owner == nil || owner.Kind != "DaemonSet" || finished {
+		return false, nil
 	}
-	return slices.DeleteFunc(list.Pods(), func(pod corev1.Pod) bool {
-		return h.config.Skip != nil && h.config.Skip(&pod)
-	}), nil
+	_, err := h.kube.AppsV1().DaemonSets(pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return false, failure(err, "reading the DaemonSet of pod %s/%s", pod.Namespace, pod.Name)
+	}
+	return err == nil, nil
 }
 
 // evict names the Pod's UID, since a StatefulSet's next Pod has the same name on another Node.

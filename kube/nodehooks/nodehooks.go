@@ -1,8 +1,9 @@
 // Package nodehooks ties the members of a node group to their Kubernetes
-// Nodes, so that a roll waits for new Nodes and drains old ones:
+// Nodes, so that a roll waits for new Nodes and drains old ones, and repair
+// replaces the members whose Nodes do not work:
 //
 //	hooks := nodehooks.New(clientset, nodehooks.Config{})
-//	options := provider.Options{Owner: "cluster-a", Ready: hooks.Ready, BeforeRemove: hooks.BeforeRemove}
+//	options := provider.Options{Owner: "cluster-a", Ready: hooks.Ready, BeforeRemove: hooks.BeforeRemove, Healthy: hooks.Healthy}
 //
 // The hooks keep their state in the cluster, so any process can carry on a
 // drain. They need to get, list and patch Nodes, list Pods, create
@@ -31,7 +32,7 @@ type Config struct {
 	Skip func(*corev1.Pod) bool
 }
 
-// Hooks has the two hooks of [provider.Options]. It is safe for concurrent use.
+// Hooks has the hooks of [provider.Options]. It is safe for concurrent use.
 type Hooks struct {
 	kube   kubernetes.Interface
 	config Config
@@ -63,6 +64,24 @@ func (h *Hooks) Ready(ctx context.Context, _ string, member provider.Member) err
 		return provider.Errorf(provider.ErrInProgress, "node %q is not ready", node.Name)
 	case has(node, corev1.NodeNetworkUnavailable):
 		return provider.Errorf(provider.ErrInProgress, "node %q has no network", node.Name)
+	}
+	return nil
+}
+
+// Healthy is a [provider.Hook] that fails for a member that has no Node, or whose Node is not Ready.
+// A Node that only waits for the cloud-controller-manager is healthy: a new machine would wait too.
+// If the API server cannot say, the member's health stays unknown.
+func (h *Hooks) Healthy(ctx context.Context, _ string, member provider.Member) error {
+	node, err := h.find(ctx, member)
+	switch {
+	case err != nil:
+		e := provider.AsError(err)
+		e.Code = provider.ErrUnavailable
+		return e
+	case node == nil:
+		return provider.Errorf(provider.ErrFailed, "%q has not registered as a node", member.Name)
+	case !has(node, corev1.NodeReady):
+		return provider.Errorf(provider.ErrFailed, "node %q is not ready", node.Name)
 	}
 	return nil
 }

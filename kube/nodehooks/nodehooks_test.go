@@ -141,6 +141,28 @@ func TestReady(t *testing.T) {
 	}
 }
 
+func TestHealthy(t *testing.T) {
+	silent := func(n *corev1.Node) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }
+	uninitialized := func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: api.TaintExternalCloudProvider}} }
+	for _, tt := range []struct {
+		name          string
+		node          *corev1.Node
+		failure, want error
+	}{
+		{"a ready node", node("web-1", providerID), nil, nil},
+		{"one that waits for the cloud-controller-manager", node("web-1", "", uninitialized), nil, nil},
+		{"a member that never joined", node("other", ""), nil, provider.ErrFailed},
+		{"a silent node", node("web-1", providerID, silent), nil, provider.ErrFailed},
+		{"a proxy's page", node("web-1", providerID), apierrors.NewGenericServerResponse(404, "GET", schema.GroupResource{}, "", "", 0, true), provider.ErrUnavailable},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			c := newCluster(tt.node)
+			c.PrependReactor("get", "nodes", func(clienttesting.Action) (bool, runtime.Object, error) { return tt.failure != nil, nil, tt.failure })
+			assert.ErrorIs(t, nodehooks.New(c, nodehooks.Config{}).Healthy(t.Context(), "web", member()), tt.want)
+		})
+	}
+}
+
 func TestNodesAreListedOnlyUntilTheNameIsKnown(t *testing.T) {
 	for name, want := range map[string][]string{"web-1": {"get", "get"}, "other": {"get", "list", "get"}} {
 		c := newCluster(node(name, providerID))
@@ -190,6 +212,9 @@ func TestBeforeRemoveChoosesPods(t *testing.T) {
 			p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 		}),
 		pod("static", "web-1", func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""} }),
+		pod("orphaned", "web-1", func(p *corev1.Pod) {
+			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "gone", Controller: new(true)}}
+		}),
 		pod("daemon", "web-1", func(p *corev1.Pod) {
 			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "DaemonSet", Name: "agent", Controller: new(true)}}
 		}),
@@ -197,7 +222,7 @@ func TestBeforeRemoveChoosesPods(t *testing.T) {
 	hooks := nodehooks.New(c, nodehooks.Config{Skip: func(p *corev1.Pod) bool { return p.Name == "skipped" }})
 	assert.ErrorIs(t, hooks.BeforeRemove(t.Context(), "web", member()), provider.ErrInProgress)
 	assert.NoError(t, hooks.BeforeRemove(t.Context(), "web", member()))
-	assert.ElementsMatch(t, []string{"bare", "local-data"}, c.evicted)
+	assert.ElementsMatch(t, []string{"bare", "local-data", "orphaned"}, c.evicted)
 	assert.True(t, c.cordoned(t, "web-1"))
 	assert.False(t, c.cordoned(t, "web-2"))
 }
