@@ -25,7 +25,7 @@ const (
 )
 
 // model makes the calls of cluster-autoscaler's main loop, and decides from the
-// replies as that does with the flags that deploy/ gives it. It never scales down.
+// replies as that does when it balances similar groups. It never scales down.
 type model struct {
 	*caller
 	cluster *cluster
@@ -34,6 +34,8 @@ type model struct {
 	pods     int
 	selector labels.Set
 	needGPU  bool
+	// startupTaint is --startup-taint for uninitialized Nodes. Without it they count as ready.
+	startupTaint bool
 
 	unregisteredSince map[string]time.Time
 	backOffUntil      map[string]time.Time
@@ -104,10 +106,12 @@ func (m *model) survey() (groups []*groupState) {
 	return groups
 }
 
-// started reports that a Node is ready, initialized, and has the GPU that its label promises.
+// started reports that a Node is ready, and has the GPU that its label promises.
 func (m *model) started(node *corev1.Node) bool {
 	_, promisesGPU := node.Labels[ask(m.caller, "GPULabel", &emptypb.Empty{}, &wire.GPULabelReply{}).Label]
-	return schedulable(node) && (!promisesGPU || hasGPU(node))
+	heldByTaint := m.startupTaint && len(node.Spec.Taints) > 0
+	ready := len(node.Status.Conditions) > 0 && !heldByTaint
+	return ready && (!promisesGPU || hasGPU(node))
 }
 
 // starting reports that a Node is still waited for. Options from the server

@@ -38,18 +38,23 @@ func TestEachPodBuysOneMachine(t *testing.T) {
 		name        string
 		machineType string
 		pods        int
-		slow        func(*cluster)
+		slow        func(*model)
 	}{
-		{"Nodes that start NotReady", "small", 1, func(c *cluster) { c.readyAfter = 3 * time.Minute }},
-		{"a cloud-controller-manager that takes a moment", "small", 4, func(c *cluster) { c.initializedAfter = 15 * time.Second }},
-		{"a cloud-controller-manager that is down for a while", "small", 1, func(c *cluster) { c.initializedAfter = 8 * time.Minute }},
-		{"a GPU driver that takes minutes", "gpu", 1, func(c *cluster) { c.gpuAfter = 5 * time.Minute }},
+		{"Nodes that start NotReady", "small", 1, func(m *model) { m.cluster.readyAfter = 3 * time.Minute }},
+		{"a cloud-controller-manager that takes a moment", "small", 4, func(m *model) { m.cluster.initializedAfter = 15 * time.Second }},
+		{"a cloud-controller-manager that is down for a while", "small", 1, func(m *model) { m.cluster.initializedAfter = 8 * time.Minute }},
+		{"the same with kubelets that know their provider ID", "small", 1, func(m *model) {
+			m.cluster.initializedAfter = 8 * time.Minute
+			m.cluster.kubeletID = func(in provider.Instance) string { return in.Status.ProviderID }
+			m.startupTaint = true
+		}},
+		{"a GPU driver that takes minutes", "gpu", 1, func(m *model) { m.cluster.gpuAfter = 5 * time.Minute }},
 	} {
 		bubble(t, tc.name, func(t *testing.T) {
 			s := spec("web", 0, "az1", "az2")
 			s.Template.MachineType = tc.machineType
 			m := newModel(t, mock.New(mock.Config{MachineTypes: machineTypes()}), s)
-			tc.slow(m.cluster)
+			tc.slow(m)
 			m.pods = tc.pods
 			m.needGPU = tc.machineType == "gpu"
 			m.run(10 * time.Minute)
