@@ -17,31 +17,10 @@ type InstanceExtension struct {
 // ProviderName implements [provider.Extension].
 func (InstanceExtension) ProviderName() string { return providerName }
 
-// LoadBalancerExtension holds OpenStack's own settings for a load balancer. Put
-// it in a spec with [provider.Extend].
-type LoadBalancerExtension struct {
-	// Provider is an Octavia driver, such as "amphora" or "ovn".
-	Provider string `json:"provider,omitempty"`
-	// Flavor is an Octavia flavor, by name or ID.
-	Flavor string `json:"flavor,omitempty"`
-	// FloatingNetwork is the external network that the address comes from. It is
-	// needed only if the cloud has several, and none is the default.
-	FloatingNetwork string `json:"floatingNetwork,omitempty"`
-	// MemberSubnet is the subnet on which the backends are reached, by name or ID.
-	// It is needed if no route leads there from the load balancer's own.
-	MemberSubnet string `json:"memberSubnet,omitempty"`
-}
-
-// ProviderName implements [provider.Extension].
-func (LoadBalancerExtension) ProviderName() string { return providerName }
-
 // The paths by which errors name the fields of extensions.
 const (
 	fieldKeyPair         = "extensions.openstack.keyPair"
 	fieldSecurityGroups  = "extensions.openstack.securityGroups"
 	fieldFloatingNetwork = "extensions.openstack.floatingNetwork"
 	fieldConfigDrive     = "extensions.openstack.configDrive"
-	fieldProvider        = "extensions.openstack.provider"
-	fieldFlavor          = "extensions.openstack.flavor"
-	fieldMemberSubnet    = "extensions.openstack.memberSubnet"
 )

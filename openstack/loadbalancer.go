@@ -22,6 +22,9 @@ type loadBalancerDriver struct {
 	edits map[string]uint64
 	// refusesBatches holds the Octavia drivers that have refused a batch of members.
 	refusesBatches map[string]bool
+	// predecessors holds what the load balancers that this process is replacing had. It outlasts
+	// a call, since under NoWait one call deletes the old load balancer and others build the new.
+	predecessors map[holder]predecessor
 }
 
 // List implements [provider.Driver].
@@ -58,6 +61,10 @@ func (d *loadBalancerDriver) List(ctx context.Context, req provider.ListRequest)
 // balancersOf returns the matches by owner and name, twins included.
 func (d *loadBalancerDriver) balancersOf(ctx context.Context, req provider.ListRequest) ([]balancer, error) {
 	wanted, filter := selecting(req)
+	if len(wanted) > 1 {
+		// Octavia 4.0.0 and 5.0.0 take a list of tags for one tag.
+		filter.Set("tags", tagGroup+req.NodeGroup)
+	}
 	found, err := d.listBalancers(ctx, filter, func(b *balancer) bool { return b.Tags.hasAll(wanted) })
 	if e := provider.AsError(err); e != nil && e.Code == provider.ErrPermissionDenied {
 		// This also stops calls about node groups, whose users may never have asked for Octavia.
@@ -71,7 +78,7 @@ func (d *loadBalancerDriver) balancersOf(ctx context.Context, req provider.ListR
 
 // Read implements [provider.Driver].
 func (d *loadBalancerDriver) Read(ctx context.Context, req provider.ReadRequest) (provider.LoadBalancerView, error) {
-	v, err := d.find(ctx, req, &callHistory{touched: map[string]bool{}})
+	v, err := d.find(ctx, req, newCallHistory())
 	if err != nil {
 		return nil, err
 	}
@@ -99,9 +106,14 @@ type callHistory struct {
 	// touched holds the IDs of what they created or tried to repair. If one of those is
 	// in ERROR, the call fails rather than trying again.
 	touched map[string]bool
-	// replaced is the load balancer that they deleted in order to replace it, and inherited are its members.
-	replaced  *provider.LoadBalancer
-	inherited []member
+	// mended holds the parts in ERROR that they updated.
+	mended map[string]bool
+	// freed holds the parts in PENDING_UPDATE that they updated since they last changed a monitor.
+	freed map[string]bool
+}
+
+func newCallHistory() *callHistory {
+	return &callHistory{touched: map[string]bool{}, mended: map[string]bool{}, freed: map[string]bool{}}
 }
 
 // find returns a view without its graph.

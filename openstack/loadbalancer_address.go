@@ -1,7 +1,10 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net/http"
 	"net/url"
 	"slices"
 
@@ -9,10 +12,52 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// needsFloatingIP reports whether the spec asks for one. An IPv6 address is reached as it is.
-func needsFloatingIP(spec *provider.LoadBalancerSpec, b *balancer) bool {
-	ipv4 := spec.IPFamily != provider.IPv6 && (b == nil || b.VIP.Is4())
-	return ipv4 && !spec.Internal
+// needsFloatingIP reports whether the spec asks for one, for b if that is not nil.
+// An IPv6 address, or one on an external network, is reached as it is.
+func (want *wantedBalancer) needsFloatingIP(b *balancer) bool {
+	ipv4 := want.IPFamily != provider.IPv6 && (b == nil || b.VIP.Is4())
+	return ipv4 && !want.Internal && !want.externalVIP
+}
+
+// floatingSource is where a new floating IP comes from. Its subnet is unset if any will do, and has no CIDR if it is hidden.
+type floatingSource struct {
+	network network
+	subnet  subnet
+}
+
+// mayHold reports that nothing shows the address to be from elsewhere.
+func (s floatingSource) mayHold(f floatingIP) bool {
+	inSubnet := !s.subnet.CIDR.IsValid() || s.subnet.CIDR.Contains(f.Address)
+	return f.NetworkID == s.network.ID && inSubnet
+}
+
+// floatingSource resolves an external network and one of its subnets, either or both of which may be left out.
+func (r *resolver) floatingSource(ctx context.Context, networkRef, subnetRef string) (s floatingSource, err error) {
+	if subnetRef == "" {
+		s.network, err = r.floatingNetwork(ctx, networkRef)
+		return s, err
+	}
+	s.subnet, err = r.subnet(ctx, fieldFloatingSubnet, subnetRef)
+	if errors.Is(err, provider.ErrInvalid) && uuidPattern.MatchString(subnetRef) {
+		// A network lists the IDs of its subnets even to those who may not see them.
+		s.subnet.ID = subnetRef
+	} else if err != nil {
+		return s, err
+	}
+	holdsSubnet := func(n *network) bool { return n.External && slices.Contains(n.Subnets, s.subnet.ID) }
+	if networkRef != "" {
+		s.network, err = r.floatingNetwork(ctx, networkRef)
+		if err == nil && !holdsSubnet(&s.network) {
+			err = provider.Invalid(fieldFloatingSubnet, "the network %q has no subnet %q", networkRef, subnetRef)
+		}
+		return s, err
+	}
+	found, err := list(ctx, r.neutron, "networks", "networks", url.Values{"router:external": {"true"}}, holdsSubnet)
+	if len(found) == 0 {
+		return s, cmp.Or[error](err, provider.Invalid(fieldFloatingSubnet, "no external network has a subnet %q", subnetRef))
+	}
+	s.network = found[0]
+	return s, nil
 }
 
 // borrow finds the floating IP that a spec names, which must be free or on the load balancer's port.
@@ -28,139 +73,191 @@ func (v *balancerView) borrow(ctx context.Context, address string) (floatingIP, 
 	if h, marked := parseHolder(f.Description); marked && h != v.holder {
 		return f, provider.Errorf(provider.ErrInUse, "the address %s was made for %s %q of %q, and goes with it", address, h.kind, h.name, h.owner)
 	}
-	if f.PortID != "" && (v.balancer == nil || f.PortID != v.balancer.PortID) {
+	if v.servesAnotherPort(f) {
 		return f, provider.Errorf(provider.ErrInUse, "the address %s is attached to port %s", address, f.PortID)
 	}
 	return f, nil
 }
 
+func (v *balancerView) servesAnotherPort(f floatingIP) bool {
+	ours := v.balancer != nil && f.PortID == v.balancer.PortID
+	return f.PortID != "" && !ours
+}
+
 // checkAddress makes sure that the floating IP which the spec asks for can be had.
-func (v *balancerView) checkAddress(ctx context.Context, spec *provider.LoadBalancerSpec, ext LoadBalancerExtension) (err error) {
+func (v *balancerView) checkAddress(ctx context.Context, want *wantedBalancer) (err error) {
 	switch {
-	case !needsFloatingIP(spec, nil):
-	case spec.Address == "":
-		err = v.resolver.checkFloatingIP(ctx, provider.FieldInternal, ext.FloatingNetwork)
+	case !want.needsFloatingIP(nil):
+	case want.Address != "":
+		_, err = v.borrow(ctx, want.Address)
+	case want.ext.FloatingSubnet != "":
+		_, err = v.resolver.floatingSource(ctx, want.ext.FloatingNetwork, want.ext.FloatingSubnet)
 	default:
-		_, err = v.borrow(ctx, spec.Address)
+		err = v.resolver.checkFloatingIP(ctx, provider.FieldInternal, want.ext.FloatingNetwork)
 	}
 	return err
 }
 
 // checkVIPIsFree keeps a load balancer from being deleted for a successor whose address is taken.
 // It sees only the project's own ports.
-func (v *balancerView) checkVIPIsFree(ctx context.Context, spec *provider.LoadBalancerSpec) error {
-	if spec.Address == "" || needsFloatingIP(spec, nil) {
+func (v *balancerView) checkVIPIsFree(ctx context.Context, want *wantedBalancer) error {
+	if want.Address == "" || want.needsFloatingIP(nil) {
 		return nil
 	}
-	a, err := v.resolver.attachment(ctx, "", provider.NetworkAttachment{Network: spec.Network, Subnet: spec.Subnet})
+	a, err := v.resolver.attachment(ctx, "", provider.NetworkAttachment{Network: want.Network, Subnet: want.Subnet})
 	if err != nil {
 		return err
 	}
-	taken, err := v.listPorts(ctx, url.Values{"network_id": {a.network.ID}, "fixed_ips": {"ip_address=" + spec.Address}}, func(p *port) bool {
+	taken, err := v.listPorts(ctx, url.Values{"network_id": {a.network.ID}, "fixed_ips": {"ip_address=" + want.Address}}, func(p *port) bool {
 		return p.ID != v.balancer.PortID && p.NetworkID == a.network.ID &&
-			slices.ContainsFunc(p.FixedIPs, func(ip fixedIP) bool { return ip.Address.String() == spec.Address })
+			slices.ContainsFunc(p.FixedIPs, func(ip fixedIP) bool { return ip.Address.String() == want.Address })
 	})
 	if len(taken) > 0 {
-		return provider.Errorf(provider.ErrInUse, "the address %s is that of port %s", spec.Address, taken[0].ID)
+		return provider.Errorf(provider.ErrInUse, "the address %s is that of port %s", want.Address, taken[0].ID)
 	}
 	return err
 }
 
 // losesAddress reports that the spec gives up the address which clients now use, though the load balancer stays.
-func (v *balancerView) losesAddress(ctx context.Context, spec *provider.LoadBalancerSpec, ext LoadBalancerExtension) (bool, error) {
+func (v *balancerView) losesAddress(ctx context.Context, want *wantedBalancer) (bool, error) {
 	f := v.graph.floating
 	switch {
-	case v.balancer.VIP.Is6():
+	case v.balancer.VIP.Is6() || want.externalVIP:
 		return false, nil
-	case spec.Internal != v.observed.Spec.Internal:
+	case want.Internal != v.observed.Spec.Internal:
 		return true, nil
 	case f == nil:
 		return false, nil
-	case spec.Address != "":
-		return spec.Address != f.Address.String(), nil
-	case ext.FloatingNetwork == "" || ext.FloatingNetwork == v.balancer.Tags.value(tagFloatingNetwork):
-		return false, nil
+	case want.Address != "":
+		return want.Address != f.Address.String(), nil
 	}
-	network, err := v.resolver.floatingNetwork(ctx, ext.FloatingNetwork)
-	return network.ID != f.NetworkID, err
+	return v.leavesFloatingSource(ctx, want.ext, *f)
 }
 
-// dropAddress releases the floating IP if it was made for the load balancer, and otherwise only detaches it.
-func (v *balancerView) dropAddress(f floatingIP) provider.Write {
-	if f.heldBy(v.holder) {
-		return v.release(f)
+// leavesFloatingSource reports that the extension names a network or subnet which the floating IP is not from.
+func (v *balancerView) leavesFloatingSource(ctx context.Context, ext LoadBalancerExtension, f floatingIP) (bool, error) {
+	hadNetwork := v.balancer.Tags.value(tagFloatingNetwork)
+	hadSubnet := v.balancer.Tags.value(tagFloatingSubnet)
+	network := cmp.Or(ext.FloatingNetwork, hadNetwork)
+	if network == hadNetwork && cmp.Or(ext.FloatingSubnet, hadSubnet) == hadSubnet {
+		return false, nil
 	}
-	return driverkit.Write("detach floating IP "+f.Address.String(), func(ctx context.Context) error {
-		return v.updateFloatingIP(ctx, f, object{"port_id": nil})
+	source, err := v.resolver.floatingSource(ctx, network, ext.FloatingSubnet)
+	if err != nil {
+		return false, err
+	}
+	// Of a hidden subnet, only the record of another can show that the address is not from it.
+	hidden := source.subnet.ID != "" && !source.subnet.CIDR.IsValid()
+	fromAnother := hadSubnet != "" && hadSubnet != ext.FloatingSubnet
+	return !source.mayHold(f) || (hidden && fromAnother), nil
+}
+
+// dropAddress takes a floating IP from the load balancer. It releases one that was made for it, unless
+// that is to be kept or someone has moved it to another port: then it only removes the mark.
+func (v *balancerView) dropAddress(f floatingIP, keep bool) provider.Write {
+	switch {
+	case v.servesAnotherPort(f):
+		return v.handOver(f, object{})
+	case !f.heldBy(v.holder):
+		return driverkit.Write("detach floating IP "+f.Address.String(), func(ctx context.Context) error {
+			return v.updateFloatingIP(ctx, f, object{"port_id": nil})
+		})
+	case keep:
+		return v.handOver(f, object{"port_id": nil})
+	}
+	return v.release(f)
+}
+
+// handOver removes the mark from a floating IP, so that nothing releases it, and sets the other fields.
+func (v *balancerView) handOver(f floatingIP, fields object) provider.Write {
+	fields["description"] = ""
+	return driverkit.Write("hand over floating IP "+f.Address.String(), func(ctx context.Context) error {
+		return v.updateFloatingIP(ctx, f, fields)
 	})
 }
 
-// planAddress names the writes that give the load balancer its floating IP. They need no lock in Octavia.
-func (v *balancerView) planAddress(ctx context.Context, spec *provider.LoadBalancerSpec) ([]provider.Write, error) {
+// planAddress names the step that gives the load balancer its floating IP. It needs no lock in Octavia.
+func (v *balancerView) planAddress(ctx context.Context, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
 	attached := v.graph.floating
 	switch {
-	case !needsFloatingIP(spec, b):
-		return nil, nil
-	case attached != nil && spec.Address != "" && attached.heldBy(v.holder):
+	case !want.needsFloatingIP(b):
+		return provider.Step{}, nil
+	case attached == nil:
+		return v.attachAddress(ctx, want)
+	case want.Address != "" && attached.heldBy(v.holder):
 		// An address that a spec names is borrowed from then on, even if it was made here.
-		return []provider.Write{driverkit.Write("hand over floating IP "+spec.Address, func(ctx context.Context) error {
-			return v.updateFloatingIP(ctx, *attached, object{"description": "", "port_id": b.PortID})
-		})}, nil
-	case attached != nil:
-		return nil, nil
+		return provider.Step{Writes: driverkit.Together(v.handOver(*attached, object{"port_id": b.PortID}))}, nil
 	}
-	return v.attachAddress(ctx, spec)
+	return provider.Step{}, nil
 }
 
-// attachAddress names the write that attaches a floating IP, or first those that release the ones it cannot use.
-func (v *balancerView) attachAddress(ctx context.Context, spec *provider.LoadBalancerSpec) ([]provider.Write, error) {
+// attachAddress names the write that attaches a floating IP, or first those that drop the ones it cannot use.
+func (v *balancerView) attachAddress(ctx context.Context, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
-	// An earlier load balancer of this name may have left one, or someone may have detached it.
+	// An earlier load balancer of this name may have left one, or someone may have detached or moved it.
 	held, err := v.floatingIPsHeldBy(ctx, v.holder)
 	if err != nil {
-		return nil, err
+		return provider.Step{}, err
 	}
 	var (
-		chosen  floatingIP
-		network network
-		writes  []provider.Write
+		chosen floatingIP
+		source floatingSource
 	)
-	if spec.Address != "" {
-		chosen, err = v.borrow(ctx, spec.Address)
+	if want.Address != "" {
+		chosen, err = v.borrow(ctx, want.Address)
 	} else {
-		network, err = v.resolver.floatingNetwork(ctx, b.Tags.value(tagFloatingNetwork))
+		source, err = v.resolver.floatingSource(ctx, b.Tags.value(tagFloatingNetwork), want.ext.FloatingSubnet)
 	}
 	if err != nil {
-		return nil, err
+		return provider.Step{}, err
 	}
+	if i := slices.IndexFunc(held, func(f floatingIP) bool { return f.PortID == "" && source.mayHold(f) }); i >= 0 {
+		chosen = held[i]
+	}
+
+	var (
+		step  provider.Step
+		drops []provider.Write
+	)
 	for _, f := range held {
-		if chosen.ID == "" && f.NetworkID == network.ID {
-			chosen = f
-		} else if f.ID != chosen.ID {
-			writes = append(writes, v.release(f))
+		if f.ID == chosen.ID {
+			continue
+		}
+		if chosen.ID == "" && f.PortID == b.PortID {
+			return provider.Step{Waiting: "Neutron to show floating IP " + f.Address.String()}, nil
+		}
+		drops = append(drops, v.dropAddress(f, want.ext.KeepFloatingIP))
+		if chosen.ID == "" && v.servesAnotherPort(f) {
+			step.Replaces = true
+			step.Err = provider.Errorf(provider.ErrInUse, "its address %s has been moved to port %s, so it needs a new one", f.Address, f.PortID)
 		}
 	}
-	if len(writes) > 0 {
-		return writes, nil
-	}
-	what := "a new floating IP"
-	if chosen.ID != "" {
-		what = "floating IP " + chosen.Address.String()
-	}
-	return []provider.Write{driverkit.Write("attach "+what, func(ctx context.Context) error {
-		if chosen.ID != "" {
-			return v.associate(ctx, chosen, b.PortID, b.VIP)
-		}
-		return v.allocate(ctx, v.holder, network.ID, b.PortID, b.VIP)
-	})}, nil
+	step.Writes = driverkit.FirstStage(drops, []provider.Write{v.attachment(chosen, source)})
+	return step, nil
 }
 
-// releaseHeld names the writes that release every floating IP made for the load balancer.
-func (v *balancerView) releaseHeld(ctx context.Context) (writes []provider.Write, err error) {
+// attachment returns the write that attaches the chosen floating IP, or if that is unset a new one.
+func (v *balancerView) attachment(chosen floatingIP, source floatingSource) provider.Write {
+	b := v.balancer
+	if chosen.ID != "" {
+		return driverkit.Write("attach floating IP "+chosen.Address.String(), func(ctx context.Context) error {
+			return v.associate(ctx, chosen, b.PortID, b.VIP)
+		})
+	}
+	// Neutron makes, marks and attaches it all or not at all, and refuses a second for the port, so a repeat leaks nothing.
+	body := object{"description": v.holder.description(), "floating_network_id": source.network.ID, "port_id": b.PortID, "fixed_ip_address": b.VIP}
+	body.setText("subnet_id", source.subnet.ID)
+	return driverkit.Write("attach a new floating IP", func(ctx context.Context) error {
+		return v.neutron.write(ctx, http.MethodPost, "floatingips", object{"floatingip": body})
+	})
+}
+
+// dropHeld names the writes that drop every floating IP made for the load balancer.
+func (v *balancerView) dropHeld(ctx context.Context, keep bool) (writes []provider.Write, err error) {
 	held, err := v.floatingIPsHeldBy(ctx, v.holder)
 	for _, f := range held {
-		writes = append(writes, v.release(f))
+		writes = append(writes, v.dropAddress(f, keep))
 	}
 	return writes, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/muster/muster/provider"
@@ -22,6 +23,10 @@ type edit struct {
 	body   object
 	// members are the whole of a pool, for the batch call.
 	members []member
+	// unpredictable is true for an edit of a pool that no listener uses, which the status tree cannot confirm.
+	unpredictable bool
+	// sent, if set, is called once Octavia has accepted the edit.
+	sent func()
 }
 
 // The health check's timing where the spec gives none, in seconds and probes.
@@ -30,8 +35,6 @@ const (
 	defaultTimeout   = 3
 	defaultThreshold = 3
 )
-
-const ovn = "ovn"
 
 func listenerName(protocol provider.Protocol, port int) string {
 	return fmt.Sprintf("%s port %d", protocol, port)
@@ -43,54 +46,86 @@ func removal(kind partKind, id, what string) edit {
 
 // planListeners returns the edits that can be named now toward the spec's listeners, pools and monitors.
 // A pool's edits need its listener's ID, and a monitor's its pool's, so they come in a later pass.
-func planListeners(b *balancer, g *graph, spec *provider.LoadBalancerSpec) (edits []edit) {
-	cidrs := spec.SourceRanges
-	if b.Provider == ovn {
-		cidrs = nil // Only a range that holds every address gets this far.
-	}
-	affinity := spec.SessionAffinity
+func planListeners(b *balancer, g *graph, want *wantedBalancer) (edits []edit) {
 	taken := map[string]bool{}
-	for _, want := range spec.Listeners {
-		name := listenerName(want.Protocol, want.Port)
-		l := g.listener(want.Protocol, want.Port)
+	for _, spec := range want.Listeners {
+		plan := listenerPlan{balancer: b, graph: g, want: want, spec: spec, name: listenerName(spec.Protocol, spec.Port)}
+		l := g.listener(spec.Protocol, spec.Port)
 		if l == nil {
-			body := object{
-				"loadbalancer_id": b.ID, "name": fmt.Sprintf("%s-%s-%d", b.Name, want.Protocol, want.Port),
-				"protocol": want.Protocol, "protocol_port": want.Port, "tags": tags{}.with(tagOwner, b.Tags.value(tagOwner)),
-			}
-			if len(cidrs) > 0 {
-				body["allowed_cidrs"] = cidrs
-			}
-			edits = append(edits, edit{summary: "create the listener on " + name, method: http.MethodPost, kind: kindListener, body: body})
+			edits = append(edits, plan.newListener())
 			continue
 		}
-		changed := object{}
-		if !sameSet(l.AllowedCIDRs, cidrs) {
-			changed["allowed_cidrs"] = append([]string{}, cidrs...)
-		}
-		if !l.Enabled {
-			changed["admin_state_up"] = true
-		}
-		if taken[l.PoolID] {
-			// Each listener has ports of its own, so it needs a pool of its own.
-			changed["default_pool_id"] = nil
-		}
-		if len(changed) > 0 {
-			edits = append(edits, edit{summary: "update the listener on " + name, method: http.MethodPut, kind: kindListener, id: l.ID, body: changed})
-		}
+		edits = append(edits, plan.updateListener(l, taken[l.PoolID])...)
 		switch p := g.pool(l.PoolID); {
 		case p == nil:
-			if affinity == "" && len(g.pools) > 0 {
-				affinity = g.pools[0].affinity()
-			}
-			edits = append(edits, newPool(b, l, want, affinity))
-		case !taken[p.ID]:
+			edits = append(edits, plan.newPool(l))
+		case taken[p.ID]:
+		case plan.needsOtherProtocol(p):
 			taken[p.ID] = true
-			edits = append(edits, planPool(p, name, spec.SessionAffinity)...)
-			edits = append(edits, planMonitor(b, p, name, want.HealthCheck)...)
+			edits = append(edits, plan.switchPool(l, p))
+		default:
+			taken[p.ID] = true
+			edits = append(edits, plan.updatePool(p)...)
+			edits = append(edits, plan.setMonitor(p)...)
 		}
 	}
 	return edits
+}
+
+// listenerPlan names the edits for one listener of a spec, and for its pool and monitor.
+type listenerPlan struct {
+	balancer *balancer
+	graph    *graph
+	want     *wantedBalancer
+	spec     provider.Listener
+	// name reads like "TCP port 80".
+	name string
+}
+
+func (plan listenerPlan) ownerTag() tags {
+	return tags{}.with(tagOwner, plan.balancer.Tags.value(tagOwner))
+}
+
+func (plan listenerPlan) allowedCIDRs() []string {
+	if plan.balancer.Provider == ovn {
+		return nil // Only a range that holds every address gets this far.
+	}
+	return plan.want.SourceRanges
+}
+
+func (plan listenerPlan) newListener() edit {
+	blank := listener{part: part{Tags: plan.ownerTag()}}
+	body, tagged := blank.changeLimits(plan.want.ext.limits(), plan.spec.IdleTimeout)
+	body["loadbalancer_id"] = plan.balancer.ID
+	body["name"] = fmt.Sprintf("%s-%s-%d", plan.balancer.Name, plan.spec.Protocol, plan.spec.Port)
+	body["protocol"] = plan.spec.Protocol
+	body["protocol_port"] = plan.spec.Port
+	body["tags"] = tagged
+	if cidrs := plan.allowedCIDRs(); len(cidrs) > 0 {
+		body["allowed_cidrs"] = cidrs
+	}
+	return edit{summary: "create the listener on " + plan.name, method: http.MethodPost, kind: kindListener, body: body}
+}
+
+// updateListener takes a shared pool away, since each listener has ports of its own.
+func (plan listenerPlan) updateListener(l *listener, sharesPool bool) []edit {
+	changed, tagged := l.changeLimits(plan.want.ext.limits(), plan.spec.IdleTimeout)
+	if !sameSet(tagged, l.Tags) {
+		changed["tags"] = tagged
+	}
+	if cidrs := plan.allowedCIDRs(); !sameSet(l.AllowedCIDRs, cidrs) {
+		changed["allowed_cidrs"] = append([]string{}, cidrs...)
+	}
+	if !l.Enabled {
+		changed["admin_state_up"] = true
+	}
+	if sharesPool {
+		changed["default_pool_id"] = nil
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	return []edit{{summary: "update the listener on " + plan.name, method: http.MethodPut, kind: kindListener, id: l.ID, body: changed}}
 }
 
 func portsOf(l provider.Listener) ports {
@@ -100,31 +135,98 @@ func portsOf(l provider.Listener) ports {
 	return ports{l.BackendPort, l.HealthCheck.Port}
 }
 
+// poolProtocol is that of a new pool for the listener.
+func (plan listenerPlan) poolProtocol(l *listener) string {
+	switch {
+	case plan.spec.ProxyProtocol == provider.ProxyProtocolV1:
+		return proxyV1
+	case plan.spec.ProxyProtocol == provider.ProxyProtocolV2:
+		return proxyV2
+	case l.Protocol == "TERMINATED_HTTPS":
+		return "HTTP"
+	}
+	return l.Protocol
+}
+
+func (plan listenerPlan) tagPool(t tags) tags {
+	return t.setting(attrAlgorithm, plan.want.ext.Algorithm != "").setting(attrProtocol, plan.spec.ProxyProtocol != "")
+}
+
 // newPool returns the edit that creates a listener's pool. A listener takes only one, so a retry cannot make a second.
-func newPool(b *balancer, l *listener, want provider.Listener, affinity provider.SessionAffinity) edit {
+func (plan listenerPlan) newPool(l *listener) edit {
 	body := object{
-		"listener_id": l.ID, "name": l.Name, "protocol": l.Protocol, "lb_algorithm": "ROUND_ROBIN",
-		"tags": portsOf(want).tag(tags{}.with(tagOwner, b.Tags.value(tagOwner))),
+		"listener_id": l.ID, "name": l.Name, "protocol": plan.poolProtocol(l),
+		"lb_algorithm": cmp.Or(plan.want.ext.Algorithm, defaultAlgorithm(plan.balancer.Provider)),
+		"tags":         plan.tagPool(portsOf(plan.spec).tag(plan.ownerTag())),
 	}
-	if l.Protocol == "TERMINATED_HTTPS" {
-		body["protocol"] = "HTTP"
-	}
-	if b.Provider == ovn {
-		body["lb_algorithm"] = "SOURCE_IP_PORT"
+	affinity := plan.want.SessionAffinity
+	if affinity == "" && len(plan.graph.pools) > 0 {
+		affinity = plan.graph.pools[0].affinity()
 	}
 	if affinity == provider.SessionAffinityClientIP {
 		body["session_persistence"] = object{"type": "SOURCE_IP"}
 	}
-	return edit{summary: "create the pool for " + listenerName(want.Protocol, want.Port), method: http.MethodPost, kind: kindPool, parent: l.ID, body: body}
+	return edit{summary: "create the pool for " + plan.name, method: http.MethodPost, kind: kindPool, parent: l.ID, body: body}
 }
 
-func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
+// needsOtherProtocol reports that the PROXY protocol is to change. An adopted pool keeps one that the spec does not mention.
+func (plan listenerPlan) needsOtherProtocol(p *pool) bool {
+	mentioned := plan.spec.ProxyProtocol != "" || p.Tags.sets(attrProtocol)
+	return mentioned && plan.spec.ProxyProtocol != p.proxyProtocol()
+}
+
+// switchPool names the next edit that gives a listener a pool of another protocol, which cannot
+// change in place. The new pool gets the old one's members first, so the listener never stops serving.
+func (plan listenerPlan) switchPool(l *listener, old *pool) edit {
+	had := old.ports(l.Port)
+	i := slices.IndexFunc(plan.graph.pools, func(p pool) bool {
+		suits := p.Name == l.Name && p.Protocol == plan.poolProtocol(l) && p.ports(0) == had
+		return suits && len(p.Listeners) == 0
+	})
+	if i < 0 {
+		e := plan.newPool(l)
+		delete(e.body, "listener_id")
+		e.body["loadbalancer_id"] = plan.balancer.ID
+		e.body["tags"] = plan.tagPool(had.tag(plan.ownerTag()))
+		e.summary = "create another pool for " + plan.name
+		e.unpredictable = true
+		return e
+	}
+
+	next := &plan.graph.pools[i]
+	edits := plan.setMonitor(next)
+	if !slices.EqualFunc(next.members, old.members, sameMember) {
+		edits = append(edits, edit{
+			summary: "copy the members for " + plan.name, method: http.MethodPut, kind: kindMember, parent: next.ID, members: old.members,
+		})
+	}
+	if len(edits) > 0 {
+		edits[0].unpredictable = true
+		return edits[0]
+	}
+	return edit{
+		summary: "move the listener on " + plan.name + " to its new pool",
+		method:  http.MethodPut, kind: kindListener, id: l.ID, body: object{"default_pool_id": next.ID},
+	}
+}
+
+func (plan listenerPlan) updatePool(p *pool) []edit {
 	changed := object{}
-	if affinity != "" && affinity != p.affinity() {
+	if affinity := plan.want.SessionAffinity; affinity != "" && affinity != p.affinity() {
 		changed["session_persistence"] = nil
 		if affinity == provider.SessionAffinityClientIP {
 			changed["session_persistence"] = object{"type": "SOURCE_IP"}
 		}
+	}
+	algorithm := plan.want.ext.Algorithm
+	if algorithm == "" && p.Tags.sets(attrAlgorithm) {
+		algorithm = defaultAlgorithm(plan.balancer.Provider)
+	}
+	if algorithm != "" && algorithm != p.Algorithm {
+		changed["lb_algorithm"] = algorithm
+	}
+	if tagged := plan.tagPool(p.Tags); !sameSet(tagged, p.Tags) {
+		changed["tags"] = tagged
 	}
 	if !p.Enabled {
 		changed["admin_state_up"] = true
@@ -132,7 +234,7 @@ func planPool(p *pool, name string, affinity provider.SessionAffinity) []edit {
 	if len(changed) == 0 {
 		return nil
 	}
-	return []edit{{summary: "update the pool for " + name, method: http.MethodPut, kind: kindPool, id: p.ID, body: changed}}
+	return []edit{{summary: "update the pool for " + plan.name, method: http.MethodPut, kind: kindPool, id: p.ID, body: changed}}
 }
 
 func seconds(d provider.Duration) int { return int(time.Duration(d) / time.Second) }
@@ -161,22 +263,22 @@ func sameTiming(a, b monitor) bool {
 	return sameThresholds && a.Delay == b.Delay && a.Timeout == b.Timeout
 }
 
-// planMonitor returns the edit, if any, that gives a pool the wanted health check.
+// setMonitor returns the edit, if any, that gives a pool the wanted health check.
 // A monitor's type cannot change, so one of another type is deleted first.
-func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) []edit {
+func (plan listenerPlan) setMonitor(p *pool) []edit {
 	m := p.monitor
-	what := "the health monitor for " + name
+	want := plan.spec.HealthCheck
+	what := "the health monitor for " + plan.name
 	switch {
 	case m == nil && want == nil:
 		return nil
 	case m != nil && (want == nil || want.Protocol != m.protocol()):
 		return []edit{removal(kindMonitor, m.ID, what)}
 	}
-	have := cmp.Or(m, &monitor{Delay: defaultInterval, Timeout: defaultTimeout, Rise: defaultThreshold, Fall: defaultThreshold})
-	next := monitorTiming(*have, want)
+	next := plan.wantedMonitor(m)
 	body := object{
 		"delay": next.Delay, "timeout": next.Timeout, "max_retries": next.Rise, "max_retries_down": next.Fall, "admin_state_up": true,
-		"tags": have.Tags.with(tagOwner, b.Tags.value(tagOwner)).with(tagLoadBalancer, b.ID),
+		"tags": next.Tags,
 	}
 	body.setText("url_path", want.Path)
 	if m == nil {
@@ -190,10 +292,25 @@ func planMonitor(b *balancer, p *pool, name string, want *provider.HealthCheck) 
 	}
 
 	sameProbe := sameTiming(next, *m) && cmp.Or(want.Path, m.Path) == m.Path
-	if sameProbe && m.Enabled && m.Tags.value(tagLoadBalancer) == b.ID {
+	sameTags := m.Tags.value(tagLoadBalancer) == plan.balancer.ID && m.Tags.sets(attrRise) == next.Tags.sets(attrRise)
+	if sameProbe && sameTags && m.Enabled {
 		return nil
 	}
 	return []edit{{summary: "update " + what, method: http.MethodPut, kind: kindMonitor, id: m.ID, parent: p.ID, body: body}}
+}
+
+// wantedMonitor returns the timing and the tags that a monitor should have. have is nil for a new one.
+func (plan listenerPlan) wantedMonitor(have *monitor) monitor {
+	next := *cmp.Or(have, &monitor{Delay: defaultInterval, Timeout: defaultTimeout, Rise: defaultThreshold, Fall: defaultThreshold})
+	if next.Tags.sets(attrRise) {
+		next.Rise = next.Fall
+	}
+	next = monitorTiming(next, plan.spec.HealthCheck)
+	rise := plan.want.ext.HealthyThreshold
+	next.Rise = cmp.Or(rise, next.Rise)
+	b := plan.balancer
+	next.Tags = next.Tags.with(tagOwner, b.Tags.value(tagOwner)).with(tagLoadBalancer, b.ID).setting(attrRise, rise != 0)
+	return next
 }
 
 func planBalancer(b *balancer, wanted tags, spec *provider.LoadBalancerSpec) (edit, bool) {
@@ -210,40 +327,6 @@ func planBalancer(b *balancer, wanted tags, spec *provider.LoadBalancerSpec) (ed
 	return edit{summary: fmt.Sprintf("update load balancer %q", b.Name), method: http.MethodPut, kind: kindBalancer, id: b.ID, body: changed}, len(changed) > 0
 }
 
-// wantedTags returns a load balancer's tags as a goal would have them. It leaves alone the waiting
-// instances, and the references that are fixed at creation.
-func wantedTags(t tags, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) tags {
-	if spec := goal.Spec; spec != nil {
-		if t.marks().Owner == "" {
-			t = t.marked(goal.Marks).with(tagNetwork, spec.Network).with(tagSubnet, spec.Subnet).
-				with(tagProvider, ext.Provider).with(tagFlavor, ext.Flavor)
-			if spec.Internal || spec.IPFamily == provider.IPv6 {
-				t = t.with(tagAddress, spec.Address)
-			}
-		}
-		if t.value(tagInternal) != "" && !spec.Internal && spec.IPFamily != provider.IPv6 {
-			t = t.with(tagAddress) // The VIP is no longer the address.
-		}
-		t = t.with(tagInternal, tagFlag(spec.Internal)).
-			with(tagFloatingNetwork, cmp.Or(ext.FloatingNetwork, t.value(tagFloatingNetwork))).
-			with(tagMemberSubnet, cmp.Or(ext.MemberSubnet, t.value(tagMemberSubnet)))
-	}
-	if b := goal.Backends; b != nil {
-		t = t.with(tagGroup, b.NodeGroups...).with(tagNamesInstances, tagFlag(len(b.Instances) > 0))
-		if len(b.Instances) == 0 {
-			t = t.with(tagInstance)
-		}
-	}
-	return t
-}
-
-func tagFlag(set bool) string {
-	if set {
-		return "true"
-	}
-	return ""
-}
-
 // expectedSpec returns the spec as it will be observed once it is in place, for listing the changes.
 func expectedSpec(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpec {
 	want := *spec.DeepCopy()
@@ -256,21 +339,50 @@ func expectedSpec(have, spec provider.LoadBalancerSpec) provider.LoadBalancerSpe
 	if want.Internal == have.Internal {
 		want.Address = cmp.Or(want.Address, have.Address)
 	}
-	var ext LoadBalancerExtension
-	if errors.Join(have.Extensions.Decode(&ext), spec.Extensions.Decode(&ext)) == nil && ext != (LoadBalancerExtension{}) {
-		want.Extensions = provider.Extend(ext)
+
+	var had, ext LoadBalancerExtension
+	if errors.Join(have.Extensions.Decode(&had), spec.Extensions.Decode(&ext)) != nil {
+		return want
 	}
-	for _, l := range want.Listeners {
-		for _, old := range have.Listeners {
-			h := l.HealthCheck
-			o := old.HealthCheck
-			sameListener := old.Protocol == l.Protocol && old.Port == l.Port
-			if sameListener && h != nil && o != nil {
-				h.Interval = cmp.Or(h.Interval, o.Interval)
-				h.Timeout = cmp.Or(h.Timeout, o.Timeout)
-				h.Threshold = cmp.Or(h.Threshold, o.Threshold)
-			}
+	// The load balancer stays, so these three are at most spelt differently.
+	ext.Provider = had.Provider
+	ext.Flavor = had.Flavor
+	ext.AvailabilityZone = had.AvailabilityZone
+	ext.FloatingNetwork = cmp.Or(ext.FloatingNetwork, had.FloatingNetwork)
+	ext.MemberSubnet = cmp.Or(ext.MemberSubnet, had.MemberSubnet)
+	if !checksHealth(&spec) {
+		ext.HealthyThreshold = 0
+	}
+	want.Extensions = extensionsOf(ext)
+
+	keepsIdleTimeouts := ext.ClientDataTimeout == 0 && ext.MemberDataTimeout == 0
+	for i := range want.Listeners {
+		l := &want.Listeners[i]
+		old := findListener(&have, l.Protocol, l.Port)
+		if old == nil {
+			continue
+		}
+		if keepsIdleTimeouts {
+			l.IdleTimeout = cmp.Or(l.IdleTimeout, old.IdleTimeout)
+		}
+		if h := l.HealthCheck; h != nil && old.HealthCheck != nil {
+			h.Interval = cmp.Or(h.Interval, old.HealthCheck.Interval)
+			h.Timeout = cmp.Or(h.Timeout, old.HealthCheck.Timeout)
+			h.Threshold = cmp.Or(h.Threshold, old.HealthCheck.Threshold)
 		}
 	}
 	return want
+}
+
+func checksHealth(spec *provider.LoadBalancerSpec) bool {
+	return slices.ContainsFunc(spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
+}
+
+// findListener returns nil if the spec has none on that port.
+func findListener(spec *provider.LoadBalancerSpec, protocol provider.Protocol, port int) *provider.Listener {
+	i := slices.IndexFunc(spec.Listeners, func(l provider.Listener) bool { return l.Protocol == protocol && l.Port == port })
+	if i < 0 {
+		return nil
+	}
+	return &spec.Listeners[i]
 }

@@ -2,7 +2,6 @@ package openstack
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -28,6 +27,7 @@ type backend struct {
 	name, ref string
 	// address is unset only with keepOnly.
 	address  netip.Addr
+	serverID string
 	subnetID string
 	keepOnly bool
 	// unreadGroup, if set, makes this stand for whichever members the pool has of that node group.
@@ -250,60 +250,4 @@ func firstOfBatch(batch edit, have []member) edit {
 		}
 	}
 	return batch
-}
-
-// backendsOf chooses the address by which the load balancer reaches each target.
-func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provider.Target) ([]backend, error) {
-	var (
-		preferred subnet
-		err       error
-		subnetID  string
-	)
-	memberSubnet := b.Tags.value(tagMemberSubnet)
-	if memberSubnet != "" {
-		if preferred, err = r.subnet(ctx, fieldMemberSubnet, memberSubnet); err != nil {
-			return nil, err
-		}
-		subnetID = preferred.ID
-	} else if b.Provider == ovn {
-		subnetID = b.SubnetID // Older releases of the driver insist on one.
-	}
-	backends := make([]backend, len(targets))
-	for i, t := range targets {
-		usable := internalAddresses(t, func(ip netip.Addr) bool {
-			sameFamily := ip.Is6() == b.VIP.Is6()
-			return (memberSubnet == "" && sameFamily) || preferred.CIDR.Contains(ip)
-		})
-		if len(usable) > 1 && preferred.ID == "" {
-			if preferred, err = r.subnet(ctx, string(provider.FieldLoadBalancerSubnet), b.SubnetID); err != nil {
-				return nil, err
-			}
-		}
-		backends[i] = backend{name: t.Name, ref: t.Ref, subnetID: subnetID, keepOnly: t.KeepOnly || len(usable) == 0}
-		switch {
-		case len(usable) > 0:
-			backends[i].address = usable[max(slices.IndexFunc(usable, preferred.CIDR.Contains), 0)]
-		case len(t.Addresses) > 0 && !t.KeepOnly:
-			return nil, noUsableAddress(t, memberSubnet)
-		}
-	}
-	return backends, nil
-}
-
-// internalAddresses returns those of the target's internal addresses that pass keep.
-func internalAddresses(t provider.Target, keep func(netip.Addr) bool) (found []netip.Addr) {
-	for _, a := range t.Addresses {
-		if !isExternal(a) && keep(a.IP) {
-			found = append(found, a.IP)
-		}
-	}
-	return found
-}
-
-func noUsableAddress(t provider.Target, memberSubnet string) error {
-	where := "of the load balancer's IP family"
-	if memberSubnet != "" {
-		where = fmt.Sprintf("in the subnet %q", memberSubnet)
-	}
-	return provider.Invalid("backends", "instance %q has no address %s", t.Name, where)
 }

@@ -17,6 +17,8 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 		Spec: provider.LoadBalancerSpec{
 			Name: b.Name, Description: b.Description, Network: t.value(tagNetwork), Subnet: t.value(tagSubnet),
 			Internal: b.internal(g), Address: t.value(tagAddress), Backends: b.backends(g),
+			OpenFirewall: t.flag(tagOpenFirewall), WarmUp: t.duration(tagWarmUp), Drain: t.duration(tagDrain),
+			Extensions: extensionsOf(b.extension(g)),
 		},
 		Status: provider.LoadBalancerStatus{ID: b.ID},
 	}
@@ -29,11 +31,8 @@ func (b *balancer) describe(g *graph) *provider.LoadBalancer {
 	if b.VIP.Is6() {
 		spec.IPFamily = provider.IPv6
 	}
-	if ext := b.extension(); ext != (LoadBalancerExtension{}) {
-		spec.Extensions = provider.Extend(ext)
-	}
 	switch {
-	case spec.Internal || b.VIP.Is6():
+	case spec.Internal || !b.mayHaveFloatingIP():
 		status.Address = b.VIP
 	case g.floating != nil:
 		status.Address = g.floating.Address
@@ -74,11 +73,37 @@ func (b *balancer) internal(g *graph) bool {
 	return b.Tags.value(tagInternal) != ""
 }
 
-func (b *balancer) extension() LoadBalancerExtension {
-	return LoadBalancerExtension{
-		Provider: b.Tags.value(tagProvider), Flavor: cmp.Or(b.Tags.value(tagFlavor), b.FlavorID),
-		FloatingNetwork: b.Tags.value(tagFloatingNetwork), MemberSubnet: b.Tags.value(tagMemberSubnet),
+// flavor is as the spec named it, or for an adopted load balancer the ID.
+func (b *balancer) flavor() string { return cmp.Or(b.Tags.value(tagFlavor), b.FlavorID) }
+
+// extension takes the settings that every listener, pool or monitor shares from the first.
+func (b *balancer) extension(g *graph) LoadBalancerExtension {
+	t := b.Tags
+	ext := LoadBalancerExtension{
+		Provider: t.value(tagProvider), Flavor: b.flavor(), AvailabilityZone: b.Zone,
+		FloatingNetwork: t.value(tagFloatingNetwork), FloatingSubnet: t.value(tagFloatingSubnet),
+		KeepFloatingIP: t.flag(tagKeepFloatingIP), MemberSubnet: t.value(tagMemberSubnet),
 	}
+	if len(g.listeners) > 0 {
+		g.listeners[0].describeLimits(&ext)
+	}
+	for _, p := range g.pools {
+		if p.Tags.sets(attrAlgorithm) {
+			ext.Algorithm = cmp.Or(ext.Algorithm, p.Algorithm)
+		}
+		if p.monitor != nil && p.monitor.Tags.sets(attrRise) {
+			ext.HealthyThreshold = cmp.Or(ext.HealthyThreshold, p.monitor.Rise)
+		}
+	}
+	return ext
+}
+
+// extensionsOf returns nil for an extension that sets nothing.
+func extensionsOf(ext LoadBalancerExtension) provider.Extensions {
+	if ext == (LoadBalancerExtension{}) {
+		return nil
+	}
+	return provider.Extend(ext)
 }
 
 // backends returns nil if all members were put there by other means, so that passing it back leaves them alone.
@@ -107,26 +132,57 @@ func describeListener(lb *provider.LoadBalancer, l *listener, p *pool) {
 	if len(lb.Spec.Listeners) == 0 && len(l.AllowedCIDRs) > 0 {
 		lb.Spec.SourceRanges = slices.Sorted(slices.Values(l.AllowedCIDRs))
 	}
+	if l.Tags.sets(attrIdleTimeout) {
+		spec.IdleTimeout = fromMilliseconds(min(l.ClientData, l.MemberData))
+	}
 	if p != nil {
 		ports := p.ports(l.Port)
 		spec.BackendPort = ports.backend
-		lb.Spec.SessionAffinity = cmp.Or(lb.Spec.SessionAffinity, p.affinity())
-		if m := p.monitor; m != nil {
-			spec.HealthCheck = &provider.HealthCheck{
-				Protocol: m.protocol(), Port: cmp.Or(ports.check, ports.backend), Threshold: m.Rise,
-				Interval: provider.Duration(time.Duration(m.Delay) * time.Second),
-				Timeout:  provider.Duration(time.Duration(min(m.Timeout, m.Delay)) * time.Second),
-			}
-			if m.usesHTTP() {
-				spec.HealthCheck.Path = m.Path
-			}
+		spec.HealthCheck = p.monitor.describe(ports)
+		if p.Tags.sets(attrProtocol) || lb.Owner == "" {
+			spec.ProxyProtocol = p.proxyProtocol()
 		}
+		lb.Spec.SessionAffinity = cmp.Or(lb.Spec.SessionAffinity, p.affinity())
 		for _, m := range p.members {
-			status.Backends = append(status.Backends, provider.BackendStatus{ID: m.ID, Name: m.Name, Address: m.Address, Port: m.Port})
+			status.Backends = append(status.Backends, provider.BackendStatus{
+				ID: m.ID, Name: m.Name, Address: m.Address, Port: m.Port, Health: p.healthOf(m),
+			})
 		}
 	}
 	lb.Spec.Listeners = append(lb.Spec.Listeners, spec)
 	lb.Status.Listeners = append(lb.Status.Listeners, status)
+}
+
+// healthOf is unknown in a pool without a monitor, whatever status a deleted one has left behind.
+func (p *pool) healthOf(m member) provider.Health {
+	switch {
+	case p.MonitorID == "":
+		return ""
+	case m.Operating == online:
+		return provider.Healthy
+	case m.Operating == failing:
+		return provider.Unhealthy
+	}
+	return ""
+}
+
+// describe returns nil for no monitor.
+func (m *monitor) describe(ports ports) *provider.HealthCheck {
+	if m == nil {
+		return nil
+	}
+	check := &provider.HealthCheck{
+		Protocol: m.protocol(), Port: cmp.Or(ports.check, ports.backend), Threshold: m.Rise,
+		Interval: provider.Duration(time.Duration(m.Delay) * time.Second),
+		Timeout:  provider.Duration(time.Duration(min(m.Timeout, m.Delay)) * time.Second),
+	}
+	if m.Tags.sets(attrRise) {
+		check.Threshold = m.Fall
+	}
+	if m.usesHTTP() {
+		check.Path = m.Path
+	}
+	return check
 }
 
 // protocol is the nearest portable one. An adopted pool may have a PING or TLS-HELLO monitor.

@@ -5,11 +5,12 @@
 //
 // So a view predicts the graph from the replies to its own edits, and names the next edit
 // from that. A prediction can be wrong, since an edit may end in ERROR and others may write
-// too. Two rules make it safe:
+// too. Three rules make it safe:
 //
 //   - No listener, pool or monitor is deleted, no address is attached and no call ends on a
 //     prediction. The status tree, which takes one request, must first confirm it, or else
 //     the graph is read afresh.
+//   - No pool is made for a listener until the tree has shown that listener ACTIVE.
 //   - It is dropped when another call in this process edits the same load balancer.
 //
 // A call that changes only the members starts from the status tree, for the same reason.
@@ -33,6 +34,8 @@ type prediction struct {
 	predicted *graph
 	// moreEdits is true if other edits are expected to follow that one.
 	moreEdits bool
+	// newListener is the ID of the listener that the edit created, if it did.
+	newListener string
 	// editsSeen is how many of this process's edits the graph accounts for, or predicted
 	// if that is set. If the driver has counted more, another call has made both stale.
 	editsSeen uint64
@@ -85,7 +88,7 @@ func (d *loadBalancerDriver) countEdits(id string, more uint64) uint64 {
 // Refresh implements [provider.Refresher]. It costs one request while the load balancer is locked,
 // and between the edits that build it.
 func (v *balancerView) Refresh(ctx context.Context) (provider.LoadBalancerView, error) {
-	if next, err := v.awaitLastEdit(ctx); next != nil || err != nil {
+	if next, err := v.awaitEdit(ctx); next != nil || err != nil {
 		return next, err
 	}
 	next, err := v.find(ctx, v.request, v.callHistory)
@@ -113,10 +116,11 @@ func (v *balancerView) continueFrom(ctx context.Context, previous *balancerView)
 	case status.pending() && previous.predicted != nil:
 		v.predicted = previous.predicted
 		v.moreEdits = previous.moreEdits
+		v.newListener = previous.newListener
 		v.show(previous.predicted, fromBeforeLock)
 	case status.pending():
 		v.show(previous.graph, fromBeforeLock)
-	case status == active && previous.predicted != nil && previous.moreEdits:
+	case status == active && previous.trustsPrediction():
 		v.show(previous.predicted, fromReplies)
 	default:
 		return v.load(ctx)
@@ -124,10 +128,16 @@ func (v *balancerView) continueFrom(ctx context.Context, previous *balancerView)
 	return nil
 }
 
-// awaitLastEdit polls the status tree rather than the load balancer, so that the poll which sees the last
-// edit end also confirms the graph. It returns nil if there is no such edit, or the tree holds a surprise.
-func (v *balancerView) awaitLastEdit(ctx context.Context) (*balancerView, error) {
-	if v.predicted == nil || v.moreEdits || v.editedByOthers() {
+// trustsPrediction reports that the next edit may be named from the prediction alone. That is not so after
+// a new listener: if it has failed, creating its pool would clear the ERROR and leave the port closed.
+func (p *prediction) trustsPrediction() bool {
+	return p.predicted != nil && p.moreEdits && p.newListener == ""
+}
+
+// awaitEdit polls the status tree rather than the load balancer, so that the poll which sees an edit end
+// also confirms it. It returns nil if no edit needs confirming, or the tree holds a surprise.
+func (v *balancerView) awaitEdit(ctx context.Context) (*balancerView, error) {
+	if v.predicted == nil || v.trustsPrediction() || v.editedByOthers() {
 		return nil, nil
 	}
 	t, err := v.readTree(ctx, v.balancer.ID)
@@ -141,18 +151,24 @@ func (v *balancerView) awaitLastEdit(ctx context.Context) (*balancerView, error)
 		next.show(v.predicted, fromBeforeLock)
 		return &next, nil
 	}
+	next.predicted = nil
+	next.newListener = ""
+	if t.showsActive(v.newListener) {
+		next.balancer.Listeners = append(slices.Clip(v.balancer.Listeners), identified{v.newListener})
+		next.show(v.predicted, fromReplies)
+		return &next, nil
+	}
 	g := v.predicted.confirmedBy(t)
 	if g == nil {
 		return nil, nil
 	}
-	next.predicted = nil
 	next.show(g, fromCloud)
 	return &next, nil
 }
 
 // expectsMoreEdits reports that edits which cannot be named yet are likely to follow this one.
 func expectsMoreEdits(e edit, goal provider.LoadBalancerGoal) bool {
-	checked := goal.Spec != nil && slices.ContainsFunc(goal.Spec.Listeners, func(l provider.Listener) bool { return l.HealthCheck != nil })
+	checked := goal.Spec != nil && checksHealth(goal.Spec)
 	backed := goal.Backends != nil && len(goal.Backends.NodeGroups)+len(goal.Backends.Instances) > 0
 	needsMonitor := e.kind == kindPool && checked
 	return e.kind == kindListener || needsMonitor || backed
@@ -166,6 +182,9 @@ func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
 	}
 	g := v.graph.clone()
 	body := object{string(e.kind): e.body}
+	if e.kind == kindMonitor {
+		clear(v.freed)
+	}
 	switch {
 	case e.method == http.MethodDelete:
 		return nil, v.octavia.remove(ctx, route(target, e.id))
@@ -181,6 +200,7 @@ func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
 		l, err := call[listener](ctx, v.octavia, e.method, target, body, string(e.kind))
 		l.Status = active
 		v.touched[l.ID] = true
+		v.newListener = l.ID
 		g.listeners = append(g.listeners, l)
 		slices.SortFunc(g.listeners, compareListeners)
 		return g, err
@@ -194,6 +214,11 @@ func (v *balancerView) apply(ctx context.Context, e edit) (*graph, error) {
 		return g, err
 	case e.kind == kindMonitor:
 		m, err := call[monitor](ctx, v.octavia, e.method, target, body, string(e.kind))
+		if e := provider.AsError(err); e != nil && e.Code == provider.ErrUnsupported {
+			// The OVN driver has had monitors only since Wallaby.
+			e.Field = string(provider.FieldHealthCheck)
+			return nil, e
+		}
 		m.Status = active
 		v.touched[m.ID] = true
 		p := g.pool(e.parent)
@@ -254,10 +279,17 @@ func (v *balancerView) compareTree(ctx context.Context, goal provider.LoadBalanc
 // the addresses of the members. It takes one request however many pools there are, but has no settings.
 type tree struct {
 	part
-	Listeners []struct {
-		part
-		Pools []treePool `json:"pools"`
-	} `json:"listeners"`
+	Listeners []treeListener `json:"listeners"`
+}
+
+type treeListener struct {
+	part
+	Pools []treePool `json:"pools"`
+}
+
+// showsActive reports that the load balancer and one of its listeners are ACTIVE.
+func (t *tree) showsActive(listenerID string) bool {
+	return t.Status == active && slices.ContainsFunc(t.Listeners, func(l treeListener) bool { return l.ID == listenerID && l.Status == active })
 }
 
 type treePool struct {
@@ -309,7 +341,7 @@ func (t *tree) pools() map[string]*treePool {
 	return pools
 }
 
-// confirmedBy returns the graph with its members' IDs if the tree shows the same parts, and otherwise nil.
+// confirmedBy returns the graph with its members' IDs and health if the tree shows the same parts, and otherwise nil.
 func (g *graph) confirmedBy(t *tree) *graph {
 	pools := t.pools()
 	if pools == nil || len(pools) != len(g.listeners) {
@@ -325,6 +357,7 @@ func (g *graph) confirmedBy(t *tree) *graph {
 		p.members = slices.Clone(p.members)
 		for i := range p.members {
 			p.members[i].ID = shown.Members[i].ID
+			p.members[i].Operating = shown.Members[i].Operating
 		}
 	}
 	return confirmed

@@ -7,14 +7,10 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/muster/muster/internal/driverkit"
 	"github.com/muster/muster/provider"
 )
-
-// repairAfter is how long something must have been in ERROR before a call that did not put it there tries again.
-const repairAfter = 10 * time.Second
 
 // Next implements [provider.View].
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
@@ -37,7 +33,7 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 	want := v.observed.Spec
 	want.Backends = cmp.Or(goal.Backends, want.Backends)
 	changes := provider.Diff(v.observed.Spec, want)
-	step, err := v.change(ctx, goal, LoadBalancerExtension{})
+	step, err := v.change(ctx, goal, nil)
 	step.Changes = changes
 	return step, err
 }
@@ -45,106 +41,118 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 // ensure names the next step toward a whole spec: create, replace or change in place.
 func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	b := v.balancer
-	spec := goal.Spec
-	ext, err := checkLoadBalancerSpec(spec)
+	want, err := checkLoadBalancerSpec(goal.Spec)
+	if err == nil {
+		err = checkPaths(goal.Spec, v.observed)
+	}
 	if err != nil {
 		return provider.Step{}, err
 	}
 	if b == nil || b.Status == pendingDelete {
-		creation, err := v.creation(ctx, goal, ext)
+		creation, err := v.creation(ctx, goal, want)
 		if b != nil {
 			return provider.Step{Waiting: "the old load balancer to go"}, err
 		}
 		return provider.Step{Writes: driverkit.Together(creation), Waiting: "the load balancer to be created"}, err
 	}
-	fixed, err := v.resolver.fixedChanges(ctx, b, spec, ext)
+	want.externalVIP = b.Tags.flag(tagExternalVIP)
+	fixed, err := v.resolver.fixedChanges(ctx, b, want)
 	if err != nil {
 		return provider.Step{}, err
 	}
 	if len(fixed) > 0 || b.Status == errored {
-		return v.replace(ctx, goal, ext, fixed)
+		return v.replace(ctx, goal, want, fixed)
 	}
-	return v.update(ctx, goal, ext)
+	return v.update(ctx, goal, want)
 }
 
 // checkUpdate refuses a spec that the existing load balancer cannot meet.
-func (v *balancerView) checkUpdate(ctx context.Context, spec *provider.LoadBalancerSpec, ext LoadBalancerExtension) error {
+func (v *balancerView) checkUpdate(ctx context.Context, want *wantedBalancer) error {
 	b := v.balancer
-	if err := checkSourceRanges(spec, b.VIP.Is6()); err != nil {
+	if err := cmp.Or(checkSourceRanges(want.LoadBalancerSpec, b.VIP.Is6()), want.checkDriver(b.Provider)); err != nil {
 		return err
 	}
-	if b.Provider == ovn {
-		if err := checkOVN(spec); err != nil {
-			return err
-		}
-	}
-	if ext.MemberSubnet == "" || ext.MemberSubnet == b.Tags.value(tagMemberSubnet) {
+	memberSubnet := want.ext.MemberSubnet
+	if memberSubnet == "" || memberSubnet == b.Tags.value(tagMemberSubnet) {
 		return nil
 	}
-	_, err := v.resolver.subnet(ctx, fieldMemberSubnet, ext.MemberSubnet)
+	_, err := v.resolver.subnet(ctx, fieldMemberSubnet, memberSubnet)
 	return err
 }
 
 // update names the next step for a load balancer that can meet the spec without being replaced.
-func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) (provider.Step, error) {
+func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
-	spec := goal.Spec
-	if err := v.checkUpdate(ctx, spec, ext); err != nil {
+	if err := v.checkUpdate(ctx, want); err != nil {
 		return provider.Step{}, err
 	}
-	loses, err := v.losesAddress(ctx, spec, ext)
+	loses, err := v.losesAddress(ctx, want)
 	if err == nil && loses {
-		err = v.checkAddress(ctx, spec, ext)
+		err = v.checkAddress(ctx, want)
 	}
 	if err != nil {
 		return provider.Step{}, err
 	}
 
-	changes := provider.Diff(v.observed.Spec, expectedSpec(v.observed.Spec, *spec))
+	changes := provider.Diff(v.observed.Spec, expectedSpec(v.observed.Spec, *goal.Spec))
+	dropsAddress := loses && v.graph.floating != nil && b.Status == active
 	var step provider.Step
 	switch {
 	case len(v.twins) > 0:
 		step = v.remove(v.twins)
-	case loses && v.graph.floating != nil && b.Status == active:
-		step.Writes = driverkit.Together(v.dropAddress(*v.graph.floating))
+	case dropsAddress:
+		step.Writes = driverkit.Together(v.dropAddress(*v.graph.floating, want.ext.KeepFloatingIP))
 	default:
-		step, err = v.change(ctx, goal, ext)
+		step, err = v.change(ctx, goal, want)
 	}
 	step.Changes = changes
-	step.Replaces = loses
+	step.Replaces = step.Replaces || loses
 	return step, err
 }
 
-// creation checks all that the spec refers to, and returns the write that makes the bare load balancer.
-// Making the parts in the same request leaves them in PENDING_CREATE for ever on some releases and drivers.
-func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) (provider.Write, error) {
-	spec := goal.Spec
-	body, err := v.resolver.vip(ctx, spec)
-	if err == nil {
-		err = v.checkAddress(ctx, spec, ext)
+// newBalancer checks all that the spec refers to, and returns the fields that are fixed at creation. It sets want.externalVIP.
+func (v *balancerView) newBalancer(ctx context.Context, want *wantedBalancer) (body object, err error) {
+	ext := want.ext
+	if want.externalVIP, err = v.resolver.isExternalVIP(ctx, want); err != nil {
+		return nil, err
 	}
-	if err == nil && ext.MemberSubnet != "" {
-		_, err = v.resolver.subnet(ctx, fieldMemberSubnet, ext.MemberSubnet)
+	if body, err = v.resolver.vip(ctx, want); err != nil {
+		return nil, err
 	}
+	if err := v.checkAddress(ctx, want); err != nil {
+		return nil, err
+	}
+	if ext.MemberSubnet != "" {
+		if _, err := v.resolver.subnet(ctx, fieldMemberSubnet, ext.MemberSubnet); err != nil {
+			return nil, err
+		}
+	}
+	driver, err := v.resolver.chooseDriver(ctx, want)
 	if err != nil {
-		return provider.Write{}, err
-	}
-	driver, err := v.resolver.chooseDriver(ctx, spec, ext.Provider)
-	if err != nil {
-		return provider.Write{}, err
+		return nil, err
 	}
 	flavorID, err := v.resolver.balancerFlavor(ctx, ext.Flavor)
 	if err != nil {
-		return provider.Write{}, err
+		return nil, err
 	}
-	if goal.Backends == nil && v.replaced != nil {
-		goal.Backends = v.replaced.Spec.Backends
-	}
-	body["name"] = spec.Name
-	body["tags"] = wantedTags(nil, goal, ext)
-	body.setText("description", spec.Description)
 	body.setText("provider", driver)
 	body.setText("flavor_id", flavorID)
+	body.setText("availability_zone", ext.AvailabilityZone)
+	return body, v.resolver.checkBalancerZone(ctx, ext.AvailabilityZone)
+}
+
+// creation returns the write that makes the bare load balancer. Making the parts in
+// the same request leaves them in PENDING_CREATE for ever on some releases and drivers.
+func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Write, error) {
+	spec := goal.Spec
+	body, err := v.newBalancer(ctx, want)
+	if err != nil {
+		return provider.Write{}, err
+	}
+	goal.Backends = cmp.Or(goal.Backends, v.predecessor().backends)
+	body["name"] = spec.Name
+	body["tags"] = wantedTags(nil, goal, want)
+	body.setText("description", spec.Description)
 	return driverkit.Write(fmt.Sprintf("create load balancer %q", spec.Name), func(ctx context.Context) error {
 		made, err := call[identified](ctx, v.octavia, http.MethodPost, "lbaas/loadbalancers", object{string(kindBalancer): body}, string(kindBalancer))
 		v.touched[made.ID] = true
@@ -161,66 +169,32 @@ func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerG
 	}), nil
 }
 
-// replace deletes a load balancer that is in ERROR, or differs in what cannot change, to make way for another.
-func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGoal, ext LoadBalancerExtension, fixed []provider.FieldChange) (provider.Step, error) {
-	b := v.balancer
-	step := provider.Step{Changes: fixed, Replaces: true}
-	if len(fixed) == 0 {
-		if !v.mayRepair(&b.part) {
-			return provider.Step{Err: v.observed.Status.Error}, nil
-		}
-		// One without listeners or pools has served no traffic, so replacing it needs no permission.
-		step.Replaces = !b.bare()
-		if step.Replaces {
-			step.Err = v.observed.Status.Error
-		}
-	}
-	if v.observed.Owner == "" {
-		return step, provider.Errorf(provider.ErrNotOwned, "it has no owner, and can be adopted only as it is")
-	}
-	if _, err := v.creation(ctx, goal, ext); err != nil {
-		return step, err
-	}
-	if err := v.checkVIPIsFree(ctx, goal.Spec); err != nil {
-		return step, err
-	}
-	var releases []provider.Write
-	if f := v.graph.floating; f != nil && !needsFloatingIP(goal.Spec, nil) {
-		releases = append(releases, v.dropAddress(*f))
-	}
-	gone := v.remove([]balancer{*b})
-	if len(gone.Writes) > 0 {
-		deletion := gone.Writes[0][0]
-		step.Writes = driverkit.InOrder(releases, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
-			v.replaced = v.observed
-			v.inherited = nil
-			for _, p := range v.graph.pools {
-				v.inherited = append(v.inherited, p.members...)
-			}
-			return deletion.Do(ctx)
-		}}})
-	}
-	step.Waiting = gone.Waiting
-	return step, nil
-}
-
-// mayRepair reports whether to try again with a part in ERROR: this call has not tried yet, and the failure is not recent.
-func (v *balancerView) mayRepair(p *part) bool {
-	return !v.touched[p.ID] && time.Since(cmp.Or(p.UpdatedAt, p.CreatedAt).Time) >= repairAfter
-}
-
-// delete releases the floating IP before the load balancer, and looks again after it, since Octavia only detaches it.
+// delete drops the floating IP before the load balancer, and looks again after it, since Octavia only detaches it.
 func (v *balancerView) delete(ctx context.Context) (provider.Step, error) {
-	if v.balancer == nil {
-		writes, err := v.releaseHeld(ctx)
+	b := v.balancer
+	if b == nil {
+		v.forgetPredecessor()
+		writes, err := v.dropHeld(ctx, false)
 		return provider.Step{Accepted: true, Writes: driverkit.InOrder(writes)}, err
 	}
-	step := v.remove(append([]balancer{*v.balancer}, v.twins...))
-	if f := v.graph.floating; f != nil && f.heldBy(v.holder) && len(step.Writes) > 0 {
-		step.Writes = driverkit.InOrder([]provider.Write{v.release(*f)}, step.Writes[0])
+	step := v.remove(append([]balancer{*b}, v.twins...))
+	step.Accepted = b.Status == pendingDelete
+	if len(step.Writes) == 0 {
+		return step, nil
 	}
-	step.Accepted = v.balancer.Status == pendingDelete
-	return step, nil
+	var (
+		drops []provider.Write
+		err   error
+	)
+	switch f := v.graph.floating; {
+	case b.Tags.flag(tagKeepFloatingIP):
+		// Even one that is detached: once the load balancer has gone, nothing says to keep it.
+		drops, err = v.dropHeld(ctx, true)
+	case f != nil && f.heldBy(v.holder):
+		drops = append(drops, v.release(*f))
+	}
+	step.Writes = driverkit.InOrder(drops, step.Writes[0])
+	return step, err
 }
 
 // remove deletes those of the load balancers that Octavia lets go, and waits for all.
@@ -245,8 +219,8 @@ func (d *loadBalancerDriver) deletion(b balancer) provider.Write {
 	})
 }
 
-// change names the next edit of a load balancer that stays.
-func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoal, ext LoadBalancerExtension) (provider.Step, error) {
+// change names the next edit of a load balancer that stays. want is nil if only the backends change.
+func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
 	switch b.Status {
 	case active:
@@ -257,7 +231,7 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 		return provider.Step{Waiting: fmt.Sprintf("load balancer %s to leave %s", b.ID, b.Status)}, nil
 	}
 	// The tags go first. They make it ours, and a group's changes reach only the load balancers that name it.
-	if e, needed := planBalancer(b, wantedTags(b.Tags, goal, ext), goal.Spec); needed {
+	if e, needed := planBalancer(b, wantedTags(b.Tags, goal, want), goal.Spec); needed {
 		return v.editStep(e, true), nil
 	}
 	var err error
@@ -268,7 +242,7 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 			return provider.Step{}, nil
 		}
 	case fromReplies, fromBeforeLock:
-		if step, err := v.changeParts(ctx, goal); err != nil || len(step.Writes) > 0 {
+		if step, err := v.changeParts(ctx, goal, want); err != nil || len(step.Writes) > 0 {
 			return step, err
 		}
 		err = v.confirm(ctx, v.graph)
@@ -276,7 +250,7 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 	if err != nil {
 		return provider.Step{}, err
 	}
-	return v.changeParts(ctx, goal)
+	return v.changeParts(ctx, goal, want)
 }
 
 // backendsOf resolves the goal's backends. While the graph is a prediction it reuses the last answer, so
@@ -303,47 +277,23 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 
 // changeParts names the next edit of the listeners, pools, monitors and members. If the graph is a
 // prediction it names no deletion, so an empty step does not mean that the goal is met.
-func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
-	b := v.balancer
-	g := v.graph
-	if p := g.find(provisioning.pending); p != nil {
-		return provider.Step{Waiting: fmt.Sprintf("%s %s to leave %s", p.kind, p.ID, p.Status)}, nil
+func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
+	if step, needed := v.mend(want == nil); needed {
+		return step, nil
 	}
-	edits, failure := v.planRepair(goal)
-	if failure != nil {
-		return provider.Step{Err: failure}, nil
+	if want != nil {
+		if edits := planListeners(v.balancer, v.graph, want); len(edits) > 0 {
+			return v.editStep(edits[0], len(edits) > 1 || expectsMoreEdits(edits[0], goal)), nil
+		}
 	}
-	if goal.Spec != nil && edits == nil {
-		edits = planListeners(b, g, goal.Spec)
-	}
-	if len(edits) > 0 {
-		return v.editStep(edits[0], len(edits) > 1 || expectsMoreEdits(edits[0], goal)), nil
-	}
-
-	return v.changeMembers(ctx, goal)
-}
-
-// planRepair returns the edit that deletes a part in ERROR so that it can be made again, or the
-// part's failure if this call may not do that. A member needs no edit here, since the batch sends it again.
-func (v *balancerView) planRepair(goal provider.LoadBalancerGoal) ([]edit, *provider.Error) {
-	p := v.graph.find(func(s provisioning) bool { return s == errored })
-	membersOnly := goal.Spec == nil
-	switch {
-	case p == nil, membersOnly && p.kind == kindMonitor:
-		return nil, nil
-	case !v.mayRepair(p.part), membersOnly && p.kind != kindMember:
-		return nil, inError(string(p.kind), p.part)
-	case p.kind == kindMember:
-		return nil, nil
-	}
-	return []edit{removal(p.kind, p.ID, fmt.Sprintf("%s %s, which is in ERROR", p.kind, p.ID))}, nil
+	return v.changeMembers(ctx, goal, want)
 }
 
 // changeMembers names the next edit once every wanted listener, pool and monitor is in place.
-func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
+func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
 	g := v.graph
-	w := &partsGoal{spec: goal.Spec, inherited: v.inherited, managed: goal.Backends != nil}
+	w := &partsGoal{spec: goal.Spec, inherited: v.predecessor().members, managed: goal.Backends != nil}
 	if w.managed {
 		var err error
 		if w.backends, err = v.backendsOf(ctx, goal); err != nil {
@@ -358,12 +308,12 @@ func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBala
 	if len(edits) > 0 {
 		return v.editStep(edits[0], len(edits) > 1), nil
 	}
-	if goal.Spec == nil || v.source != fromCloud {
+	if want == nil || v.source != fromCloud {
 		return provider.Step{}, nil
 	}
+	v.forgetPredecessor()
 	// Last, so that nothing is exposed before its source ranges are in place.
-	writes, err := v.planAddress(ctx, goal.Spec)
-	return provider.Step{Writes: driverkit.InOrder(writes)}, err
+	return v.planAddress(ctx, want)
 }
 
 // editStep returns the step that makes an edit. more says that others will follow.
@@ -384,11 +334,17 @@ func (v *balancerView) editStep(e edit, more bool) provider.Step {
 	return provider.Step{Waiting: "Octavia to " + e.summary, Writes: driverkit.Together(driverkit.Write(e.summary, func(ctx context.Context) error {
 		v.editsSeen = v.countEdits(v.balancer.ID, 1)
 		after, err := v.apply(ctx, e)
-		if err == nil && v.source != notRead {
+		if err != nil {
+			return err
+		}
+		if e.sent != nil {
+			e.sent()
+		}
+		if v.source != notRead && !e.unpredictable {
 			v.predicted = after
 			v.moreEdits = more
 		}
-		return err
+		return nil
 	}))}
 }
 

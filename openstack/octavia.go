@@ -28,10 +28,19 @@ const (
 
 func (p provisioning) pending() bool { return strings.HasPrefix(string(p), "PENDING_") }
 
+// operating is Octavia's operating status. For a member it is the result of the health check.
+type operating string
+
+const (
+	online  operating = "ONLINE"
+	failing operating = "ERROR"
+)
+
 // part holds the fields that a load balancer shares with its listeners, pools, monitors and members.
 type part struct {
 	entity
 	Status    provisioning `json:"provisioning_status"`
+	Operating operating    `json:"operating_status"`
 	Enabled   bool         `json:"admin_state_up"`
 	Tags      tags         `json:"tags"`
 	CreatedAt timestamp    `json:"created_at"`
@@ -43,6 +52,7 @@ type balancer struct {
 	Description string       `json:"description"`
 	Provider    string       `json:"provider"`
 	FlavorID    string       `json:"flavor_id"`
+	Zone        string       `json:"availability_zone"`
 	VIP         netip.Addr   `json:"vip_address"`
 	PortID      string       `json:"vip_port_id"`
 	NetworkID   string       `json:"vip_network_id"`
@@ -54,8 +64,13 @@ type balancer struct {
 // bare reports that the load balancer has no parts, and so cannot be serving.
 func (b *balancer) bare() bool { return len(b.Listeners)+len(b.Pools) == 0 }
 
+func (b *balancer) mayHaveFloatingIP() bool {
+	return b.VIP.Is4() && !b.Tags.flag(tagInternal) && !b.Tags.flag(tagExternalVIP)
+}
+
 type listener struct {
 	part
+	limits
 	Protocol     string       `json:"protocol"`
 	Port         int          `json:"protocol_port"`
 	PoolID       string       `json:"default_pool_id"`
@@ -73,6 +88,8 @@ func (l *listener) transport() provider.Protocol {
 
 type pool struct {
 	part
+	Protocol    string                 `json:"protocol"`
+	Algorithm   Algorithm              `json:"lb_algorithm"`
 	Persistence *struct{ Type string } `json:"session_persistence"`
 	MonitorID   string                 `json:"healthmonitor_id"`
 	MemberIDs   []identified           `json:"members"`
@@ -88,6 +105,22 @@ func (p *pool) affinity() provider.SessionAffinity {
 		return provider.SessionAffinityClientIP
 	}
 	return provider.SessionAffinityNone
+}
+
+// The protocols of pools that speak the PROXY protocol to their members.
+const (
+	proxyV1 = "PROXY"
+	proxyV2 = "PROXYV2"
+)
+
+func (p *pool) proxyProtocol() provider.ProxyProtocol {
+	switch p.Protocol {
+	case proxyV1:
+		return provider.ProxyProtocolV1
+	case proxyV2:
+		return provider.ProxyProtocolV2
+	}
+	return ""
 }
 
 // ports are where a pool's members are served and probed. check is zero if it is the same as backend.
@@ -191,7 +224,7 @@ func (s *session) readGraph(ctx context.Context, b *balancer, backendsOnly bool)
 			return err
 		})
 	}
-	if !backendsOnly && b.VIP.Is4() && b.Tags.value(tagInternal) == "" {
+	if !backendsOnly && b.mayHaveFloatingIP() {
 		reads.Go(func() error {
 			found, err := s.listFloatingIPs(ctx, url.Values{"port_id": {b.PortID}}, func(f *floatingIP) bool { return f.PortID == b.PortID })
 			if len(found) > 0 {

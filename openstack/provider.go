@@ -60,7 +60,8 @@ func (p *Provider) Capabilities() provider.Capabilities {
 				provider.FieldDescription, provider.FieldLoadBalancerNetwork, provider.FieldLoadBalancerSubnet,
 				provider.FieldInternal, provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity,
 				provider.FieldSourceRanges, provider.FieldHealthCheck, provider.FieldBackendNodeGroups,
-				provider.FieldBackendInstances,
+				provider.FieldBackendInstances, provider.FieldWarmUp, provider.FieldDrain, provider.FieldProxyProtocol,
+				provider.FieldIdleTimeout,
 			},
 			Names: provider.TextRule{MaxLength: 128, Pattern: instanceNames},
 		}

@@ -10,7 +10,7 @@
 //
 //   - The region RegionOne, with the zones az1 and az2.
 //   - The image tiny, and the flavors small, medium and unschedulable, which fits no host.
-//   - The load balancer flavor large.
+//   - The load balancer flavor large, and Octavia's zone lb-az1.
 //   - The external network public (198.18.0.0/20).
 //   - The projects [Demo] and [Tiny]. Each has the key pair ops, the security group default, a router to public, and
 //     the networks private (10.0.0.0/20), secondary (10.1.0.0/16) and dualstack (10.2.0.0/20, fd00:2::/64). The IPv4

@@ -23,6 +23,9 @@ const (
 // largeFlavorID is that of the one load balancer flavor.
 const largeFlavorID = "3e5a1c70-92d4-4b6f-8c0d-7f41b2a96e58"
 
+// balancerZone is Octavia's one availability zone.
+const balancerZone = "lb-az1"
+
 const (
 	statusActive  = "ACTIVE"
 	statusError   = "ERROR"
@@ -80,6 +83,9 @@ func (c *Cloud) octaviaRoutes() []route {
 		{"PUT", "/lbaas/pools/*/members", c.onPart(KindPool, c.replaceMembers)},
 		{"GET", "/lbaas/flavors", func(*call) *reply {
 			return ok(object{"flavors": []object{{"id": largeFlavorID, "name": "large", "enabled": true}}, "flavors_links": []link{}})
+		}},
+		{"GET", "/lbaas/availabilityzones", func(*call) *reply {
+			return ok(object{"availability_zones": []object{{"name": balancerZone, "enabled": true}}, "availability_zones_links": []link{}})
 		}},
 		{"GET", "/lbaas/providers", func(*call) *reply {
 			return ok(object{"providers": []named{{string(Amphora)}, {string(OVN)}}})

@@ -19,7 +19,7 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 		return octaviaError(http.StatusBadRequest, "Provider '%s' is not enabled.", provider)
 	case in.has("flavor_id") && in.str("flavor_id") != largeFlavorID:
 		return octaviaInvalid("Invalid flavor_id.")
-	case in.has("availability_zone"):
+	case in.has("availability_zone") && in.str("availability_zone") != balancerZone:
 		return octaviaInvalid("Invalid availability zone.")
 	}
 	if refusal := checkOctaviaQuota(p, KindLoadBalancer, 1); refusal != nil {
@@ -36,7 +36,7 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 		additional = fixedIPs(port)[1:]
 	}
 	lb := c.addPart(KindLoadBalancer, p, nil, withAttributes(KindLoadBalancer, object{
-		"id": id, "provider": string(provider), "flavor_id": in["flavor_id"], "availability_zone": nil, "additional_vips": additional,
+		"id": id, "provider": string(provider), "flavor_id": in["flavor_id"], "availability_zone": in["availability_zone"], "additional_vips": additional,
 		"vip_port_id": port.id, "vip_network_id": port.doc["network_id"], "vip_subnet_id": vip.SubnetID, "vip_address": vip.Address,
 	}, in))
 	if refusal := c.addNested(lb, in); refusal != nil {
