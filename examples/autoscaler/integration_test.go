@@ -28,7 +28,9 @@ func TestIntegrationManifests(t *testing.T) {
 
 	// With the Pod's flags and rights, a member's Node is drained before its machine goes.
 	t.Setenv("KUBECONFIG", cluster.KubeconfigOf(t, "kube-system", pod.ServiceAccountName))
-	client, err := newClient(ctx, s, slog.New(slog.DiscardHandler))
+	kube, err := findCluster(s)
+	require.NoError(t, err)
+	client, err := newClient(ctx, s, kube, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	group, err := client.NodeGroups.Resize(ctx, "demo", provider.Resize{Size: 1})
 	require.NoError(t, err)

@@ -4,7 +4,8 @@
 //	autoscaler --cloud openstack://prod --owner my-cluster --listen :8086 \
 //		--tls-cert tls.crt --tls-key tls.key --client-ca ca.crt
 //
-// deploy/ holds manifests for it and for cluster-autoscaler. See docs/autoscaler.md.
+// The Helm chart installs it beside cluster-autoscaler, and deploy/ holds plain
+// manifests for both. See docs/autoscaler.md.
 package main
 
 import (
@@ -18,24 +19,27 @@ import (
 	"os/signal"
 	"syscall"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
-
+	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/kube/autoscaler"
 	"github.com/muster/muster/kube/nodehooks"
+	"github.com/muster/muster/kube/program"
 	"github.com/muster/muster/provider"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	status := command(ctx, os.Args[1:], os.Stderr)
+	status := command(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	os.Exit(status)
 }
 
 // command returns the exit status: 2 for bad usage, and 1 for a failure.
-func command(ctx context.Context, args []string, stderr io.Writer) int {
+func command(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	s, err := parse(args, stderr)
+	if err == nil && s.version {
+		fmt.Fprintln(stdout, "muster autoscaler", program.Version())
+		return 0
+	}
 	status := 2
 	if err == nil {
 		status = 1
@@ -49,41 +53,46 @@ func command(ctx context.Context, args []string, stderr io.Writer) int {
 }
 
 func run(ctx context.Context, s *settings, logger *slog.Logger) error {
+	logger.Info("starting", "version", program.Version())
 	credentials, err := s.credentials(logger)
 	if err != nil {
 		return err
 	}
-	client, err := newClient(ctx, s, logger)
+	kube, err := findCluster(s)
 	if err != nil {
 		return err
 	}
-	server, err := autoscaler.New(client, autoscaler.Config{Logger: logger, GPULabel: s.gpuLabel, Reserved: s.reserved})
+	client, err := newClient(ctx, s, kube, logger)
+	if err != nil {
+		return err
+	}
+	config := autoscaler.Config{Logger: logger, GPULabel: s.gpuLabel, Reserved: s.reserved, TPUSlices: s.tpuSlices}
+	if s.nodeHooks {
+		config.Nodes, err = kube.watchNodes(ctx)
+		if err != nil {
+			return err
+		}
+	}
+	server, err := autoscaler.New(client, config)
 	if err != nil {
 		return err
 	}
 	return serve(ctx, server, s, credentials, logger)
 }
 
-func newClient(ctx context.Context, s *settings, logger *slog.Logger) (*provider.Client, error) {
-	options := provider.Options{Owner: s.owner, Logger: logger}
+func newClient(ctx context.Context, s *settings, kube cluster, logger *slog.Logger) (*provider.Client, error) {
+	options := provider.Options{Owner: s.owner, Logger: logger, Bootstrap: s.shared.Bootstrap(kube.client)}
 	if s.nodeHooks {
-		rules := clientcmd.NewDefaultClientConfigLoadingRules()
-		config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-		if err != nil {
-			return nil, fmt.Errorf("--node-hooks: %w", err)
-		}
-		// A roll asks about every member, which the default of 5 a second would draw out.
-		config.QPS = 50
-		config.Burst = 100
-		clientset, err := kubernetes.NewForConfig(config)
-		if err != nil {
-			return nil, fmt.Errorf("--node-hooks: %w", err)
-		}
-		hooks := nodehooks.New(clientset, nodehooks.Config{})
+		hooks := nodehooks.New(kube.client, nodehooks.Config{})
 		options.Ready = hooks.Ready
 		options.BeforeRemove = hooks.BeforeRemove
+		options.Healthy = hooks.Healthy
 	}
-	cloud, err := s.cloud.Open(ctx)
+	store, err := s.shared.Store(kube.config)
+	if err != nil {
+		return nil, fmt.Errorf("--store: %w", err)
+	}
+	cloud, err := s.cloud.Open(ctx, cloudurl.WithStore(store))
 	if err != nil {
 		return nil, err
 	}

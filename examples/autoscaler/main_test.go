@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -51,7 +52,7 @@ func start(t *testing.T, args ...string) (rpc, health string) {
 	log, exit := make(addresses, 2), make(chan int, 1)
 	args = append(args, "--cloud=mock", "--owner=demo", "--listen=127.0.0.1:0", "--health-listen=127.0.0.1:0")
 	go func() {
-		exit <- command(ctx, args, log)
+		exit <- command(ctx, args, io.Discard, log)
 		close(log)
 	}()
 	t.Cleanup(func() {
@@ -184,6 +185,8 @@ func TestExitStatus(t *testing.T) {
 		text   string
 	}{
 		{[]string{"--help"}, 0, "openstack://CLOUD"},
+		{[]string{"--version", "--cloud="}, 0, "muster autoscaler "},
+		{[]string{"--store=etcd"}, 2, "-store: it must be"},
 		{[]string{"--port=1"}, 2, "not defined: -port"},
 		{[]string{"--owner=Not A Label"}, 1, "invalid owner"},
 		{[]string{"--listen", taken.Addr().String()}, 1, "--listen: "},
@@ -191,9 +194,9 @@ func TestExitStatus(t *testing.T) {
 		{append(secure[:6:6], "--tls-key", filepath.Join(dir, "absent")), 1, "--tls-cert and --tls-key: "},
 		{append(secure[:6:6], "--client-ca", filepath.Join(dir, "tls-key")), 1, "holds no PEM certificate"},
 	} {
-		var stderr strings.Builder
+		var output strings.Builder
 		args := append([]string{"--cloud=mock", "--owner=demo", "--listen=127.0.0.1:0"}, tc.args...)
-		assert.Equal(t, tc.status, command(t.Context(), args, &stderr), "%v", tc.args)
-		assert.Contains(t, stderr.String(), tc.text)
+		assert.Equal(t, tc.status, command(t.Context(), args, &output, &output), "%v", tc.args)
+		assert.Contains(t, output.String(), tc.text)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/muster/muster/cloudurl"
+	"github.com/muster/muster/kube/program"
 )
 
 type settings struct {
@@ -23,6 +24,9 @@ type settings struct {
 	insecure, nodeHooks bool
 	gpuLabel            string
 	reserved            corev1.ResourceList
+	tpuSlices           bool
+	shared              program.Flags
+	version             bool
 }
 
 // parse reads the command line. It writes only the help, when that is asked for.
@@ -39,9 +43,12 @@ func parse(args []string, help io.Writer) (*settings, error) {
 	flags.StringVar(&s.key, "tls-key", "", "a `file` with its key")
 	flags.StringVar(&s.clientCA, "client-ca", "", "a `file` with the authority that signs cluster-autoscaler's certificate")
 	flags.BoolVar(&s.insecure, "insecure", false, "allow plain text beyond loopback: whoever can connect can delete machines")
-	flags.BoolVar(&s.nodeHooks, "node-hooks", false, "wait for new Nodes and drain old ones, in the cluster of KUBECONFIG or of this Pod")
-	flags.StringVar(&s.gpuLabel, "gpu-label", "", "the `label` of Nodes that have a GPU (default: the cloud's)")
+	flags.BoolVar(&s.nodeHooks, "node-hooks", false, "members are Nodes of the cluster of KUBECONFIG or of this Pod: wait for new ones, drain old ones, and model templates on them")
+	flags.StringVar(&s.gpuLabel, "gpu-label", "", "the `label` of Nodes that have a GPU (default: the cloud's, or muster/gpu)")
 	flags.Func("reserved", "the `resources` that a Node keeps from pods, such as cpu=100m,memory=512Mi", s.reserve)
+	flags.BoolVar(&s.tpuSlices, "tpu-slices", false, "offer TPU slices of several machines, which cluster-autoscaler never scales down")
+	flags.BoolVar(&s.version, "version", false, "print the version")
+	s.shared.Register(flags)
 
 	flags.SetOutput(io.Discard)
 	err := flags.Parse(args)
@@ -56,6 +63,8 @@ func parse(args []string, help io.Writer) (*settings, error) {
 		return nil, err
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case s.version:
+		return s, nil
 	case *cloud == "":
 		return nil, errors.New("--cloud is required")
 	case s.owner == "":

@@ -37,7 +37,7 @@ func TestParse(t *testing.T) {
 		base + "extra":                           `unexpected argument "extra"`,
 		"--owner demo":                           "--cloud is required",
 		"--cloud mock":                           "--owner is required",
-		"--cloud aws://x --owner demo":           "invalid --cloud",
+		"--cloud nimbus://x --owner demo":        "invalid --cloud",
 	} {
 		t.Run(args, func(t *testing.T) {
 			_, err := parse(strings.Fields(args), io.Discard)

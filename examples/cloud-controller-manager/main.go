@@ -3,20 +3,22 @@
 //
 //	cloud-controller-manager --cloud openstack://prod --cluster-name my-cluster --cloud-config ccm.yaml
 //
-// It is the upstream command, with its flags, and one more: --cloud. The
-// cluster's name is the owner of the load balancers. The optional configuration
-// is a [ccm.Config] in YAML. See deploy/ and docs/kubernetes.md.
+// It is the upstream command, with its flags, and --cloud and those of package
+// program. The cluster's name is the owner of the load balancers. The optional
+// configuration is a [ccm.Config] in YAML. See deploy/ and docs/kubernetes.md.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"maps"
 	"os"
 
 	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/wait"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
@@ -30,6 +32,7 @@ import (
 
 	"github.com/muster/muster/cloudurl"
 	"github.com/muster/muster/kube/ccm"
+	"github.com/muster/muster/kube/program"
 	"github.com/muster/muster/provider"
 )
 
@@ -42,9 +45,17 @@ func main() {
 
 	var flags cliflag.NamedFlagSets
 	url := flags.FlagSet("muster").String("cloud", "", "Required: "+cloudurl.Usage)
+	var shared program.Flags
+	// This program creates no machine. It takes these so that all of Muster's can be given the same.
+	var goFlags flag.FlagSet
+	shared.Register(&goFlags)
+	flags.FlagSet("muster").AddGoFlagSet(&goFlags)
 	initialize := func(c *config.CompletedConfig) cloudprovider.Interface {
-		shared := c.ComponentConfig.KubeCloudShared
-		cloud, err := newCloud(context.Background(), *url, shared.ClusterName, shared.CloudProvider.CloudConfigFile)
+		klog.InfoS("Starting", "version", program.Version())
+		store, err := shared.Store(c.Kubeconfig)
+		exitOn(err)
+		settings := c.ComponentConfig.KubeCloudShared
+		cloud, err := newCloud(context.Background(), *url, settings.ClusterName, settings.CloudProvider.CloudConfigFile, cloudurl.WithStore(store))
 		exitOn(err)
 		return cloud
 	}
@@ -54,10 +65,24 @@ func main() {
 	aliases := names.CCMControllerAliases()
 	maps.DeleteFunc(aliases, func(_, name string) bool { return name == names.NodeRouteController })
 
-	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(opts, initialize, controllers, aliases, flags, wait.NeverStop)))
+	command := app.NewCloudControllerManagerCommand(opts, initialize, controllers, aliases, flags, wait.NeverStop)
+	printOwnVersion(command)
+	os.Exit(cli.Run(command))
 }
 
-func newCloud(ctx context.Context, url, cluster, configFile string) (*ccm.Cloud, error) {
+// printOwnVersion takes over upstream's --version, which would print a placeholder for Kubernetes' own.
+func printOwnVersion(command *cobra.Command) {
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if command.Flags().Lookup("version").Value.String() != "true" {
+			return run(command, args)
+		}
+		_, err := fmt.Fprintln(command.OutOrStdout(), "muster cloud-controller-manager", program.Version())
+		return err
+	}
+}
+
+func newCloud(ctx context.Context, url, cluster, configFile string, options ...cloudurl.Option) (*ccm.Cloud, error) {
 	// No default: the wrong cloud would answer that real Nodes have no machines.
 	if url == "" {
 		return nil, errors.New("--cloud is required")
@@ -75,7 +100,7 @@ func newCloud(ctx context.Context, url, cluster, configFile string) (*ccm.Cloud,
 			return nil, fmt.Errorf("--cloud-config: %w", err)
 		}
 	}
-	cloud, err := cloudurl.Open(ctx, url)
+	cloud, err := cloudurl.Open(ctx, url, options...)
 	if err != nil {
 		return nil, fmt.Errorf("--cloud: %w", err)
 	}

@@ -2,12 +2,15 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/muster/muster/kube/program"
 )
 
 func TestMain(m *testing.M) {
@@ -17,6 +20,14 @@ func TestMain(m *testing.M) {
 		return
 	}
 	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+}
+
+func TestVersion(t *testing.T) {
+	command := exec.CommandContext(t.Context(), os.Args[0], "--store=secret://records", "--bootstrap=kubeadm", "--version")
+	command.Env = append(os.Environ(), "MUSTER_TEST_RUN_MAIN=1")
+	output, err := command.Output()
+	require.NoError(t, err)
+	assert.Equal(t, "muster cloud-controller-manager "+program.Version()+"\n", string(output))
 }
 
 func TestNewCloud(t *testing.T) {

@@ -7,7 +7,7 @@
 // Its reconciler is meant to be copied: see docs/writing-a-controller.md.
 package main
 
-//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.22.0 object crd rbac:roleName=muster-operator paths=./... output:crd:dir=deploy/crds output:rbac:dir=deploy
+//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.22.0 object crd paths=./... output:crd:dir=deploy/crds
 
 import (
 	"context"
@@ -23,6 +23,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/muster/muster/cloudurl"
+	"github.com/muster/muster/kube/program"
 )
 
 type settings struct {
@@ -33,18 +34,22 @@ type settings struct {
 	leaderElect                   bool
 	leaseNamespace                string
 	metricsAddress, healthAddress string
+	shared                        program.Flags
+	version                       bool
 }
 
 func (s *settings) register(flags *flag.FlagSet) {
 	flags.StringVar(&s.cloud, "cloud", "", "required: "+cloudurl.Usage)
 	flags.StringVar(&s.owner, "owner", "", "required: marks what the operator creates; no other cluster may use the same")
-	flags.BoolVar(&s.nodeHooks, "node-hooks", true, "members are Nodes of this cluster: wait for new ones, and drain old ones")
+	flags.BoolVar(&s.nodeHooks, "node-hooks", true, "members are Nodes of this cluster: wait for new ones, drain old ones, and repair by their readiness")
 	flags.IntVar(&s.parallelWrites, "parallel-writes", 10, "the most writes to the cloud in flight")
 	flags.DurationVar(&s.resync, "resync", time.Minute, "how often a resource is compared with the cloud")
 	flags.BoolVar(&s.leaderElect, "leader-elect", true, "work only while holding the owner's Lease")
 	flags.StringVar(&s.leaseNamespace, "leader-election-namespace", "", "the Lease's namespace (default: the Pod's)")
 	flags.StringVar(&s.metricsAddress, "metrics-bind-address", "127.0.0.1:8080", "where to serve Prometheus metrics, or 0 for nowhere")
-	flags.StringVar(&s.healthAddress, "health-probe-bind-address", "0", "where to serve /healthz, or 0 for nowhere")
+	flags.StringVar(&s.healthAddress, "health-probe-bind-address", "0", "where to serve /healthz and /readyz, or 0 for nowhere")
+	flags.BoolVar(&s.version, "version", false, "print the version")
+	s.shared.Register(flags)
 }
 
 func (s *settings) check(args []string) error {
@@ -65,6 +70,10 @@ func main() {
 	var s settings
 	s.register(flag.CommandLine)
 	flag.Parse()
+	if s.version {
+		fmt.Println("muster operator", program.Version())
+		return
+	}
 	if err := s.check(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "operator:", err)
 		os.Exit(2)
@@ -72,6 +81,7 @@ func main() {
 	logger := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
+	logger.Info("starting", "version", program.Version())
 	if err := run(ctrl.SetupSignalHandler(), s); err != nil {
 		fmt.Fprintln(os.Stderr, "operator:", err)
 		os.Exit(1)
@@ -83,7 +93,11 @@ func run(ctx context.Context, s settings) error {
 	if err != nil {
 		return err
 	}
-	cloud, err := cloudurl.Open(ctx, s.cloud)
+	store, err := s.shared.Store(config)
+	if err != nil {
+		return fmt.Errorf("--store: %w", err)
+	}
+	cloud, err := cloudurl.Open(ctx, s.cloud, cloudurl.WithStore(store))
 	if err != nil {
 		return err
 	}

@@ -26,19 +26,6 @@ import (
 	"github.com/muster/muster/provider/telemetry"
 )
 
-// +kubebuilder:rbac:groups=muster.example.com,resources=nodegroups;loadbalancers,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups=muster.example.com,resources=nodegroups/status;loadbalancers/status,verbs=update
-//
-// The node hooks:
-// +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;patch
-// +kubebuilder:rbac:groups="",resources=pods,verbs=list
-// +kubebuilder:rbac:groups="",resources=pods/eviction,verbs=create
-// +kubebuilder:rbac:groups=apps,resources=daemonsets,verbs=get
-//
-// Leader election:
-// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=muster-system,resources=leases,verbs=get;create;update
-// +kubebuilder:rbac:groups="",namespace=muster-system,resources=events,verbs=create;patch
-
 func newManager(config *rest.Config, cloud provider.Provider, s settings) (ctrl.Manager, error) {
 	client, err := newClient(config, cloud, s)
 	if err != nil {
@@ -61,10 +48,12 @@ func newManager(config *rest.Config, cloud provider.Provider, s settings) (ctrl.
 	if err != nil {
 		return nil, err
 	}
+	recorder := manager.GetEventRecorder("muster-operator")
 	return manager, errors.Join(
 		manager.AddHealthzCheck("ping", healthz.Ping),
-		watch(manager, &v1alpha1.NodeGroup{}, nodeGroups{client}, s.resync),
-		watch(manager, &v1alpha1.LoadBalancer{}, loadBalancers{client}, s.resync),
+		manager.AddReadyzCheck("ping", healthz.Ping),
+		watch(manager, &v1alpha1.NodeGroup{}, nodeGroups{client, recorder}, s.resync),
+		watch(manager, &v1alpha1.LoadBalancer{}, loadBalancers{client, recorder}, s.resync),
 	)
 }
 
@@ -78,20 +67,22 @@ func newClient(config *rest.Config, cloud provider.Provider, s settings) (*provi
 	if err != nil {
 		return nil, err
 	}
+	clientset, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
 	options := provider.Options{
 		Owner:          s.owner,
+		Bootstrap:      s.shared.Bootstrap(clientset),
 		ParallelWrites: s.parallelWrites,
 		Observer:       observer,
 		Logger:         slog.New(logr.ToSlogHandler(ctrl.Log.WithName("muster"))),
 	}
 	if s.nodeHooks {
-		clientset, err := kubernetes.NewForConfig(config)
-		if err != nil {
-			return nil, err
-		}
 		hooks := nodehooks.New(clientset, nodehooks.Config{})
 		options.Ready = hooks.Ready
 		options.BeforeRemove = hooks.BeforeRemove
+		options.Healthy = hooks.Healthy
 	}
 	return provider.NewClient(cloud, options)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -90,10 +89,7 @@ func ready(err error, generation int64) metav1.Condition {
 	if err != nil {
 		c.Status = metav1.ConditionFalse
 		c.Message = err.Error()
-		c.Reason = ""
-		for word := range strings.FieldsSeq(string(provider.AsError(err).Code)) {
-			c.Reason += strings.ToUpper(word[:1]) + word[1:]
-		}
+		c.Reason = camelCase(string(provider.AsError(err).Code))
 	}
 	return c
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/yaml"
@@ -41,6 +42,7 @@ type world struct {
 	cloud    *mock.Cloud
 	client   *provider.Client
 	kube     client.Client
+	events   *events.FakeRecorder
 	group    *v1alpha1.NodeGroup
 	balancer *v1alpha1.LoadBalancer
 }
@@ -48,6 +50,7 @@ type world struct {
 func inWorld(t *testing.T, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, cloud: mock.New(mock.Config{}), group: &v1alpha1.NodeGroup{}, balancer: &v1alpha1.LoadBalancer{}}
+		w.events = events.NewFakeRecorder(100)
 		sample, err := os.ReadFile("sample.yaml")
 		require.NoError(t, err)
 		group, balancer, _ := strings.Cut(string(sample), "---")
@@ -94,8 +97,10 @@ func settle[R resource](w *world, obj R, k kind[R]) error {
 	return assert.AnError
 }
 
-func (w *world) settleGroup() error    { return settle(w, w.group, nodeGroups{w.client}) }
-func (w *world) settleBalancer() error { return settle(w, w.balancer, loadBalancers{w.client}) }
+func (w *world) settleGroup() error { return settle(w, w.group, nodeGroups{w.client, w.events}) }
+func (w *world) settleBalancer() error {
+	return settle(w, w.balancer, loadBalancers{w.client, w.events})
+}
 
 func condition(obj resource) metav1.Condition {
 	return *meta.FindStatusCondition(*obj.Conditions(), v1alpha1.ConditionReady)
@@ -108,7 +113,7 @@ func TestTheSampleFromStartToEnd(t *testing.T) {
 		require.NoError(w, w.kube.Create(ctx, w.group))
 		assert.ErrorContains(w, w.settleBalancer(), `no node group "web"`)
 
-		_, err := step(w, w.group, nodeGroups{w.client})
+		_, err := step(w, w.group, nodeGroups{w.client, w.events})
 		require.NoError(w, err)
 		assert.Equal(w, "InProgress", condition(w.group).Reason)
 		assert.Equal(w, []string{finalizer}, w.group.Finalizers)
@@ -124,6 +129,9 @@ func TestTheSampleFromStartToEnd(t *testing.T) {
 		require.NoError(w, err)
 		assert.Len(w, balancer.Status.Listeners[0].Backends, 5)
 		assert.Equal(w, balancer.Status.Address.String(), w.balancer.Status.Address)
+		require.NoError(w, w.settleBalancer())
+		assert.Equal(w, []string{w.balancer.Status.Address}, w.balancer.Status.Addresses)
+		assert.Equal(w, 5, w.balancer.Status.Listeners[0].Backends)
 
 		w.cloud.ResetRequests()
 		version := w.group.ResourceVersion
@@ -150,7 +158,7 @@ func TestARollSurvivesARestartAtEveryStep(t *testing.T) {
 		for done := false; !done; {
 			w.restart()
 			var err error
-			done, err = step(w, w.group, nodeGroups{w.client})
+			done, err = step(w, w.group, nodeGroups{w.client, w.events})
 			require.NoError(w, err)
 			assert.GreaterOrEqual(w, w.group.Status.Running, 3)
 			outdated[w.group.Status.Outdated] = true
@@ -159,6 +167,55 @@ func TestARollSurvivesARestartAtEveryStep(t *testing.T) {
 		machines, err := w.client.Instances.List(w.Context())
 		require.NoError(w, err)
 		assert.Len(w, machines, 3)
+	})
+}
+
+// recorded returns the events since it was last called.
+func (w *world) recorded() string {
+	var all []string
+	for len(w.events.Events) > 0 {
+		all = append(all, <-w.events.Events)
+	}
+	return strings.Join(all, "\n")
+}
+
+func TestFallbackShowsInTheStatusAndInEvents(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.group.Spec.Template.MachineType = mock.Unschedulable
+		require.NoError(w, w.kube.Create(w.Context(), w.group))
+		require.NoError(w, w.settleGroup())
+		assert.Equal(w, 3, w.group.Status.Fallback)
+		assert.Contains(w, w.recorded(), "Warning FellBack ")
+	})
+}
+
+func TestRepairShowsInTheStatusAndInEvents(t *testing.T) {
+	inWorld(t, func(w *world) {
+		require.NoError(w, w.kube.Create(w.Context(), w.group))
+		require.NoError(w, w.settleGroup())
+		assert.Empty(w, w.recorded())
+		machines, err := w.client.Instances.List(w.Context())
+		require.NoError(w, err)
+		// passes reconciles a few times, since a group with a stopped member may never come to rest.
+		passes := func() {
+			for range 3 {
+				_, _ = step(w, w.group, nodeGroups{w.client, w.events})
+			}
+		}
+
+		for _, machine := range machines[:2] {
+			require.NoError(w, w.cloud.SetInstanceState(machine.Spec.Name, provider.StateStopped))
+		}
+		passes()
+		assert.Equal(w, 2, w.group.Status.Unhealthy)
+		assert.True(w, w.group.Status.RepairPaused)
+		assert.Contains(w, w.recorded(), "Warning RepairPaused ")
+
+		require.NoError(w, w.cloud.SetInstanceState(machines[0].Spec.Name, provider.StateRunning))
+		time.Sleep(time.Hour)
+		require.NoError(w, w.settleGroup())
+		assert.Contains(w, w.recorded(), "Warning Repairing ")
+		assert.Equal(w, v1alpha1.NodeGroupStatus{Size: 3, Running: 3, Conditions: w.group.Status.Conditions}, w.group.Status)
 	})
 }
 
@@ -174,6 +231,7 @@ func TestFailuresAreReportedAndDoNotBlockDeletion(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			inWorld(t, func(w *world) {
+				w.group.Spec.Fallback = nil
 				tt.arrange(w)
 				require.NoError(w, w.kube.Create(w.Context(), w.group))
 				err := w.settleGroup()

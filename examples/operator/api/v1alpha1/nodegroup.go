@@ -16,6 +16,8 @@ import (
 // +kubebuilder:printcolumn:name=Size,type=integer,JSONPath=.status.size
 // +kubebuilder:printcolumn:name=Running,type=integer,JSONPath=.status.running
 // +kubebuilder:printcolumn:name=Outdated,type=integer,JSONPath=.status.outdated
+// +kubebuilder:printcolumn:name=Fallback,type=integer,JSONPath=.status.fallback,priority=1
+// +kubebuilder:printcolumn:name=Unhealthy,type=integer,JSONPath=.status.unhealthy,priority=1
 // +kubebuilder:printcolumn:name=Status,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=.metadata.creationTimestamp
 type NodeGroup struct {
@@ -34,6 +36,12 @@ type NodeGroupStatus struct {
 	Running int `json:"running"`
 	// Outdated counts the members that do not run the current template.
 	Outdated int `json:"outdated"`
+	// Fallback counts the members that have taken one of the alternatives in spec.fallback.
+	Fallback int `json:"fallback,omitempty"`
+	// Unhealthy counts the members that spec.repair will replace unless they recover.
+	Unhealthy int `json:"unhealthy,omitempty"`
+	// RepairPaused says that too many members are unhealthy for any to be replaced.
+	RepairPaused bool `json:"repairPaused,omitempty"`
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

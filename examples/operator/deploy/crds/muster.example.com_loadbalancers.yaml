@@ -18,6 +18,10 @@ spec:
     - jsonPath: .status.address
       name: Address
       type: string
+    - jsonPath: .status.hostname
+      name: Hostname
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
@@ -188,6 +192,12 @@ spec:
               address:
                 description: Address is the one that clients connect to.
                 type: string
+              addresses:
+                description: Addresses are all of them, where the cloud gives one
+                  for each zone.
+                items:
+                  type: string
+                type: array
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -247,6 +257,33 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hostname:
+                description: Hostname is the name that the cloud gives it, if any.
+                  Its addresses may then change.
+                type: string
+              listeners:
+                items:
+                  description: ListenerStatus counts the machines behind one port.
+                    Those whose health the cloud does not report count only as Backends.
+                  properties:
+                    backends:
+                      type: integer
+                    healthy:
+                      type: integer
+                    port:
+                      type: integer
+                    protocol:
+                      description: Protocol is that of a listener or a health check.
+                        Any case is accepted.
+                      type: string
+                    unhealthy:
+                      type: integer
+                  required:
+                  - backends
+                  - port
+                  - protocol
+                  type: object
+                type: array
             type: object
         required:
         - spec

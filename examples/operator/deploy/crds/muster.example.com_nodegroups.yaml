@@ -24,6 +24,14 @@ spec:
     - jsonPath: .status.outdated
       name: Outdated
       type: integer
+    - jsonPath: .status.fallback
+      name: Fallback
+      priority: 1
+      type: integer
+    - jsonPath: .status.unhealthy
+      name: Unhealthy
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
@@ -395,15 +403,27 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              fallback:
+                description: Fallback counts the members that have taken one of the
+                  alternatives in spec.fallback.
+                type: integer
               outdated:
                 description: Outdated counts the members that do not run the current
                   template.
                 type: integer
+              repairPaused:
+                description: RepairPaused says that too many members are unhealthy
+                  for any to be replaced.
+                type: boolean
               running:
                 description: Running counts the members that run and are not leaving.
                 type: integer
               size:
                 description: Size is the size that the cloud is working toward.
+                type: integer
+              unhealthy:
+                description: Unhealthy counts the members that spec.repair will replace
+                  unless they recover.
                 type: integer
             required:
             - outdated
