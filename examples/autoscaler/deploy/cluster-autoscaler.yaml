@@ -1,6 +1,6 @@
 # The stock autoscaler, pointed at server.yaml. Use the image whose minor
 # version is your cluster's. If you install it from its chart instead, keep the
-# ConfigMap, the two flags and the two volumes.
+# ConfigMap, the flags and the two volumes.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -12,6 +12,8 @@ data:
     cert: /etc/muster/tls/tls.crt
     key: /etc/muster/tls/tls.key
     cacert: /etc/muster/tls/ca.crt
+    # The default of 5s is too short for a busy cloud.
+    grpc_timeout: 30s
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -24,6 +26,7 @@ kind: ClusterRole
 metadata:
   name: cluster-autoscaler
 rules:
+  # go test ./deploy -update writes these, from deploy/chart/rules.
   # To simulate the scheduler.
   - apiGroups: [""]
     resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers, services]
@@ -55,6 +58,8 @@ metadata:
   name: cluster-autoscaler
   namespace: kube-system
 rules:
+  # go test ./deploy -update writes these, from deploy/chart/rules.
+  # For its status, and for leader election.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [delete, get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -94,8 +99,11 @@ spec:
           args:
             - --cloud-provider=externalgrpc
             - --cloud-config=/etc/muster/config/provider.yaml
-            # Keeps the zones of one group even.
+            # A Node that waits for the cloud-controller-manager is still starting, so it needs no substitute.
+            - --startup-taint=node.cloudprovider.kubernetes.io/uninitialized
+            # Keeps the zones of one group even, whatever their storage driver calls them.
             - --balance-similar-node-groups
+            - --balancing-ignore-label=topology.cinder.csi.openstack.org/zone
           resources:
             requests: {cpu: 100m, memory: 300Mi}
           securityContext:

@@ -5,16 +5,19 @@ metadata:
   name: muster-autoscaler
   namespace: kube-system
 ---
-# For --node-hooks.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: muster-autoscaler
 rules:
+  # go test ./deploy -update writes these, from deploy/chart/rules.
+  # For --node-hooks: to see whether Nodes are ready, and to drain them.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  # To model a group's template on its Nodes.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

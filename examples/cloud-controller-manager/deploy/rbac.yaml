@@ -9,6 +9,7 @@ kind: ClusterRole
 metadata:
   name: muster-cloud-controller-manager
 rules:
+  # go test ./deploy -update writes these, from deploy/chart/rules.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, update, patch, delete]
@@ -44,6 +45,8 @@ metadata:
   name: muster-cloud-controller-manager
   namespace: kube-system
 rules:
+  # go test ./deploy -update writes these, from deploy/chart/rules.
+  # In kube-system: for leader election, and for checking who asks for /metrics.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

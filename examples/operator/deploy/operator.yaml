@@ -1,5 +1,5 @@
 # Set the image and --owner, and put clouds.yaml in the Secret muster-cloud.
-# role.yaml and crds/ are written by go generate.
+# crds/ is written by go generate. For --store and --bootstrap, whose rights are not in role.yaml, use the Helm chart.
 apiVersion: v1
 kind: Namespace
 metadata:

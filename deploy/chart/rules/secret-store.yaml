@@ -1,0 +1,2 @@
+# For --store=secret://NAMESPACE.
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, create, patch, delete]}

@@ -1,0 +1,2 @@
+# To model a group's template on its Nodes.
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
