@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -25,6 +26,8 @@ type loadBalancerDriver struct {
 	// predecessors holds what the load balancers that this process is replacing had. It outlasts
 	// a call, since under NoWait one call deletes the old load balancer and others build the new.
 	predecessors map[holder]predecessor
+	// draining holds when each port or rule was first found to need a load balancer's security group no more, by ID.
+	draining map[holder]map[string]time.Time
 }
 
 // List implements [provider.Driver].
@@ -108,12 +111,17 @@ type callHistory struct {
 	touched map[string]bool
 	// mended holds the parts in ERROR that they updated.
 	mended map[string]bool
+	// resend holds the mended pools whose members are still to be sent again. When
+	// the OVN driver fails to add a member it marks the pool, and calls the member ACTIVE.
+	resend map[string]bool
 	// freed holds the parts in PENDING_UPDATE that they updated since they last changed a monitor.
 	freed map[string]bool
+	// hadNoFirewall is true if they deleted a load balancer that has no OpenFirewall.
+	hadNoFirewall bool
 }
 
 func newCallHistory() *callHistory {
-	return &callHistory{touched: map[string]bool{}, mended: map[string]bool{}, freed: map[string]bool{}}
+	return &callHistory{touched: map[string]bool{}, mended: map[string]bool{}, resend: map[string]bool{}, freed: map[string]bool{}}
 }
 
 // find returns a view without its graph.
@@ -159,7 +167,9 @@ func (v *balancerView) load(ctx context.Context) error {
 
 func (v *balancerView) readGraphNow(ctx context.Context) error {
 	v.editsSeen = v.countEdits(v.balancer.ID, 0)
-	g, err := v.readGraph(ctx, v.balancer, v.request.BackendsOnly)
+	// The security group's rules depend on the monitors.
+	backendsOnly := v.request.BackendsOnly && !v.balancer.Tags.flag(tagOpenFirewall)
+	g, err := v.readGraph(ctx, v.balancer, backendsOnly)
 	if err == nil {
 		v.show(g, fromCloud)
 	}

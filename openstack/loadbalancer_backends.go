@@ -133,15 +133,22 @@ func (s *session) portsAt(ctx context.Context, addresses []netip.Addr) (map[neti
 		if err != nil {
 			return nil, err
 		}
-		for _, p := range ports {
-			for _, ip := range p.FixedIPs {
-				if slices.Contains(some, ip.Address) {
-					found[ip.Address] = append(found[ip.Address], p)
-				}
-			}
+		byAddress := portsByAddress(ports)
+		for _, address := range some {
+			found[address] = byAddress[address]
 		}
 	}
 	return found, nil
+}
+
+func portsByAddress(ports []port) map[netip.Addr][]port {
+	index := map[netip.Addr][]port{}
+	for _, p := range ports {
+		for _, ip := range p.FixedIPs {
+			index[ip.Address] = append(index[ip.Address], p)
+		}
+	}
+	return index
 }
 
 // subnetAt returns the subnet of one of the port's addresses.

@@ -38,8 +38,8 @@ func (want *wantedBalancer) checkDriver(driver string) error {
 
 // checkOVN refuses what the OVN driver lacks. It accepts limits and timeouts, but they have no effect.
 func (want *wantedBalancer) checkOVN() error {
-	everyone := func(cidr string) bool { return cidr == "0.0.0.0/0" || cidr == "::/0" }
-	if len(want.SourceRanges) > 0 && !slices.ContainsFunc(want.SourceRanges, everyone) {
+	admitsAll := func(cidr string) bool { return cidr == "0.0.0.0/0" || cidr == "::/0" }
+	if len(want.SourceRanges) > 0 && !slices.ContainsFunc(want.SourceRanges, admitsAll) {
 		return provider.Unsupported(string(provider.FieldSourceRanges), "Octavia's OVN driver has none: use the backends' security groups")
 	}
 	for _, l := range want.Listeners {

@@ -20,6 +20,8 @@ type partsGoal struct {
 	backends []backend
 	// inherited are the members of the load balancer that this one replaces.
 	inherited []member
+	// resend holds the pools whose members are to be sent even if they are as wanted.
+	resend map[string]bool
 }
 
 // backend is a machine and the address at which the load balancer reaches it.
@@ -62,7 +64,7 @@ func planMembers(g *graph, w *partsGoal) (edits []edit) {
 			to = portsOf(w.spec.Listeners[wanted])
 		}
 		members := w.membersFor(g, p, had, to)
-		if !slices.EqualFunc(p.members, members, sameMember) {
+		if w.resend[p.ID] || !slices.EqualFunc(p.members, members, sameMember) {
 			edits = append(edits, edit{
 				summary: fmt.Sprintf("set the members for %s, %d in all", name, len(members)),
 				method:  http.MethodPut, kind: kindMember, parent: p.ID, members: members,

@@ -47,6 +47,8 @@ type prediction struct {
 type resolvedBackends struct {
 	named    provider.Backends
 	backends []backend
+	// admitted is true once the firewall has been found open to them.
+	admitted bool
 }
 
 func (r *resolvedBackends) isFor(named *provider.Backends) bool {
@@ -247,6 +249,9 @@ func (v *balancerView) confirm(ctx context.Context, presumed *graph) error {
 func (v *balancerView) compareTree(ctx context.Context, goal provider.LoadBalancerGoal) (same bool, err error) {
 	if goal.Backends == nil || len(v.balancer.Pools) == 0 {
 		return true, nil
+	}
+	if v.balancer.Tags.flag(tagOpenFirewall) {
+		return false, v.readGraphNow(ctx) // The tree says nothing of the security group.
 	}
 	backends, err := v.backendsOf(ctx, goal)
 	if err != nil {

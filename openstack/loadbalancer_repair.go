@@ -44,7 +44,10 @@ func (v *balancerView) mend(membersOnly bool) (step provider.Step, needed bool) 
 	case v.graph.mayServe(p):
 		// One failure can mark every listener, and an update has the driver apply them all again.
 		e := touch(p, "update "+what)
-		e.sent = func() { v.mended[p.ID] = true }
+		e.sent = func() {
+			v.mended[p.ID] = true
+			v.resend[p.ID] = p.kind == kindPool
+		}
 		return v.editStep(e, false), true
 	default:
 		return v.editStep(removal(p.kind, p.ID, what), false), true

@@ -31,6 +31,13 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	if err := v.checkVIPIsFree(ctx, want); err != nil {
 		return step, err
 	}
+	if v.closesFirewall(want) {
+		stages, err := v.closeFirewall(ctx)
+		if err != nil || len(stages) > 0 {
+			step.Writes = stages
+			return step, err
+		}
+	}
 	gone := v.remove([]balancer{*b})
 	step.Waiting = gone.Waiting
 	if len(gone.Writes) == 0 {
@@ -76,10 +83,7 @@ func (v *balancerView) predecessor() predecessor {
 }
 
 func (v *balancerView) rememberPredecessor() {
-	p := predecessor{backends: v.observed.Spec.Backends, deletedAt: time.Now()}
-	for _, pool := range v.graph.pools {
-		p.members = append(p.members, pool.members...)
-	}
+	p := predecessor{backends: v.observed.Spec.Backends, members: v.graph.members(), deletedAt: time.Now()}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.predecessors == nil {

@@ -169,18 +169,22 @@ func (v *balancerView) creation(ctx context.Context, goal provider.LoadBalancerG
 	}), nil
 }
 
-// delete drops the floating IP before the load balancer, and looks again after it, since Octavia only detaches it.
+// delete removes the security group and the floating IP, and then the load balancer.
 func (v *balancerView) delete(ctx context.Context) (provider.Step, error) {
 	b := v.balancer
 	if b == nil {
-		v.forgetPredecessor()
-		writes, err := v.dropHeld(ctx, false)
-		return provider.Step{Accepted: true, Writes: driverkit.InOrder(writes)}, err
+		return v.deleteLeftovers(ctx)
 	}
+	v.hadNoFirewall = !b.Tags.flag(tagOpenFirewall)
 	step := v.remove(append([]balancer{*b}, v.twins...))
 	step.Accepted = b.Status == pendingDelete
 	if len(step.Writes) == 0 {
 		return step, nil
+	}
+	if !v.hadNoFirewall {
+		if stages, err := v.closeFirewall(ctx); err != nil || len(stages) > 0 {
+			return provider.Step{Writes: stages, Accepted: step.Accepted}, err
+		}
 	}
 	var (
 		drops []provider.Write
@@ -194,6 +198,18 @@ func (v *balancerView) delete(ctx context.Context) (provider.Step, error) {
 		drops = append(drops, v.release(*f))
 	}
 	step.Writes = driverkit.InOrder(drops, step.Writes[0])
+	return step, err
+}
+
+// deleteLeftovers removes what Octavia leaves behind when a load balancer goes, whoever deleted that.
+func (v *balancerView) deleteLeftovers(ctx context.Context) (provider.Step, error) {
+	v.forgetPredecessor()
+	step := provider.Step{Accepted: true}
+	drops, err := v.dropHeld(ctx, false)
+	if err == nil && !v.hadNoFirewall {
+		step.Writes, err = v.closeFirewall(ctx)
+	}
+	step.Writes = append(driverkit.InOrder(drops), step.Writes...)
 	return step, err
 }
 
@@ -229,6 +245,11 @@ func (v *balancerView) change(ctx context.Context, goal provider.LoadBalancerGoa
 		return provider.Step{Err: inError("load balancer", &b.part)}, nil
 	default:
 		return provider.Step{Waiting: fmt.Sprintf("load balancer %s to leave %s", b.ID, b.Status)}, nil
+	}
+	if v.closesFirewall(want) {
+		if stages, err := v.closeFirewall(ctx); err != nil || len(stages) > 0 {
+			return provider.Step{Writes: stages}, err
+		}
 	}
 	// The tags go first. They make it ours, and a group's changes reach only the load balancers that name it.
 	if e, needed := planBalancer(b, wantedTags(b.Tags, goal, want), goal.Spec); needed {
@@ -271,7 +292,7 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 	for _, group := range targets.UnreadNodeGroups {
 		backends = append(backends, backend{unreadGroup: group})
 	}
-	v.lastBackends = &resolvedBackends{*goal.Backends, backends}
+	v.lastBackends = &resolvedBackends{named: *goal.Backends, backends: backends}
 	return backends, nil
 }
 
@@ -293,7 +314,7 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
 	g := v.graph
-	w := &partsGoal{spec: goal.Spec, inherited: v.predecessor().members, managed: goal.Backends != nil}
+	w := &partsGoal{spec: goal.Spec, inherited: v.predecessor().members, resend: v.resend, managed: goal.Backends != nil}
 	if w.managed {
 		var err error
 		if w.backends, err = v.backendsOf(ctx, goal); err != nil {
@@ -304,16 +325,41 @@ func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBala
 		}
 	}
 
-	edits := planMembers(g, w)
-	if len(edits) > 0 {
+	mustRead := !w.managed || !v.lastBackends.admitted
+	var security *firewallState
+	if mustRead {
+		var err error
+		if security, err = v.readFirewall(ctx, w); err != nil {
+			return provider.Step{}, err
+		}
+		if stages, err := v.widenFirewall(ctx, security); err != nil || len(stages) > 0 {
+			return provider.Step{Writes: stages}, err
+		}
+	}
+	if w.managed {
+		v.lastBackends.admitted = true
+	}
+
+	if edits := planMembers(g, w); len(edits) > 0 {
 		return v.editStep(edits[0], len(edits) > 1), nil
 	}
-	if want == nil || v.source != fromCloud {
+	if v.source != fromCloud {
 		return provider.Step{}, nil
 	}
-	v.forgetPredecessor()
-	// Last, so that nothing is exposed before its source ranges are in place.
-	return v.planAddress(ctx, want)
+	return v.finishParts(ctx, want, security)
+}
+
+// finishParts names what comes once the cloud shows every part in place. want and security may be nil.
+func (v *balancerView) finishParts(ctx context.Context, want *wantedBalancer, security *firewallState) (provider.Step, error) {
+	if want != nil {
+		v.forgetPredecessor()
+		// Only now, so that nothing is exposed before its source ranges are in place.
+		step, err := v.planAddress(ctx, want)
+		if err != nil || len(step.Writes) > 0 || step.Waiting != "" {
+			return step, err
+		}
+	}
+	return v.narrowFirewall(ctx, security)
 }
 
 // editStep returns the step that makes an edit. more says that others will follow.
@@ -350,6 +396,7 @@ func (v *balancerView) editStep(e edit, more bool) provider.Step {
 
 func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g *graph) error {
 	p := g.pool(e.parent)
+	delete(v.resend, p.ID)
 	bodies := make([]object, len(e.members))
 	for _, m := range p.members {
 		if m.Status == errored {

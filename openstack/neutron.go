@@ -18,6 +18,7 @@ type port struct {
 	entity
 	Description    string    `json:"description"`
 	NetworkID      string    `json:"network_id"`
+	DeviceOwner    string    `json:"device_owner"`
 	DeviceID       string    `json:"device_id"`
 	FixedIPs       []fixedIP `json:"fixed_ips"`
 	SecurityGroups []string  `json:"security_groups"`

@@ -182,6 +182,14 @@ func (g *graph) pool(id string) *pool {
 	return nil
 }
 
+// members returns those of every pool.
+func (g *graph) members() (all []member) {
+	for _, p := range g.pools {
+		all = append(all, p.members...)
+	}
+	return all
+}
+
 func (g *graph) listener(protocol provider.Protocol, port int) *listener {
 	if i := slices.IndexFunc(g.listeners, func(l listener) bool { return l.transport() == protocol && l.Port == port }); i >= 0 {
 		return &g.listeners[i]

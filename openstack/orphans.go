@@ -8,8 +8,8 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// FindOrphans implements [provider.OrphanFinder]. It finds twin load balancers, and the floating
-// IPs and ports that bear the owner's mark and are attached to nothing.
+// FindOrphans implements [provider.OrphanFinder]. It finds twin load balancers, security groups that no load
+// balancer asks for, and the floating IPs and ports that bear the owner's mark and are attached to nothing.
 func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest) ([]provider.Leftover, error) {
 	var (
 		found     []provider.Leftover
@@ -23,6 +23,9 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 	}
 	if p.session.octavia.available() {
 		if balancers, err = p.loadBalancers.balancersOf(ctx, provider.ListRequest{Owner: req.Owner}); err != nil {
+			return nil, err
+		}
+		if found, err = p.session.orphanedFirewalls(ctx, req.Owner, balancers); err != nil {
 			return nil, err
 		}
 	}

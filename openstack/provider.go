@@ -61,7 +61,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 				provider.FieldInternal, provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity,
 				provider.FieldSourceRanges, provider.FieldHealthCheck, provider.FieldBackendNodeGroups,
 				provider.FieldBackendInstances, provider.FieldWarmUp, provider.FieldDrain, provider.FieldProxyProtocol,
-				provider.FieldIdleTimeout,
+				provider.FieldIdleTimeout, provider.FieldOpenFirewall,
 			},
 			Names: provider.TextRule{MaxLength: 128, Pattern: instanceNames},
 		}

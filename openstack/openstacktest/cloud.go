@@ -95,6 +95,9 @@ type Cloud struct {
 	portsByDevice  map[string][]*record
 	usedImageIDs   map[string]bool
 
+	// silentSince holds when each backend stopped answering health checks, by address.
+	silentSince map[string]time.Time
+
 	failNext map[Kind]int
 	holdNext map[Kind][]*hold
 }
@@ -122,6 +125,7 @@ func New(config Config) *Cloud {
 		floatingByPort: map[string]*record{},
 		portsByDevice:  map[string][]*record{},
 		usedImageIDs:   map[string]bool{},
+		silentSince:    map[string]time.Time{},
 		failNext:       map[Kind]int{},
 		holdNext:       map[Kind][]*hold{},
 	}

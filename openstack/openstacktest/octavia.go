@@ -77,8 +77,8 @@ func partTypeOf(kind Kind) partType {
 func (c *Cloud) octaviaRoutes() []route {
 	routes := []route{
 		{"POST", "/lbaas/loadbalancers", c.createLoadBalancer},
-		{"GET", "/lbaas/loadbalancers/*/status", c.onPart(KindLoadBalancer, showStatusTree)},
-		{"GET", "/lbaas/loadbalancers/*/statuses", c.onPart(KindLoadBalancer, showStatusTree)},
+		{"GET", "/lbaas/loadbalancers/*/status", c.onPart(KindLoadBalancer, c.showStatusTree)},
+		{"GET", "/lbaas/loadbalancers/*/statuses", c.onPart(KindLoadBalancer, c.showStatusTree)},
 		{"PUT", "/lbaas/loadbalancers/*/failover", func(*call) *reply { return octaviaForbidden() }},
 		{"PUT", "/lbaas/pools/*/members", c.onPart(KindPool, c.replaceMembers)},
 		{"GET", "/lbaas/flavors", func(*call) *reply {
@@ -101,7 +101,7 @@ func (c *Cloud) octaviaRoutes() []route {
 		routes = append(routes,
 			route{"GET", path, list},
 			route{"GET", path + "/*", c.onPart(kind, func(q *call, r *record) *reply {
-				return ok(object{string(kind): onlyFields(partView(r), q.Query)})
+				return ok(object{string(kind): onlyFields(c.partView(r), q.Query)})
 			})},
 			route{"PUT", path + "/*", c.onPart(kind, c.updatePart)},
 			route{"DELETE", path + "/*", c.onPart(kind, c.deletePart)})
@@ -171,7 +171,7 @@ func references(records ...*record) []reference {
 	return refs
 }
 
-func partView(r *record) object {
+func (c *Cloud) partView(r *record) object {
 	view := maps.Clone(r.doc)
 	view["provisioning_status"] = r.status()
 	switch r.kind {
@@ -189,6 +189,8 @@ func partView(r *record) object {
 		for _, monitor := range r.childrenOf(KindHealthMonitor) {
 			view["healthmonitor_id"] = monitor.id
 		}
+	case KindMember:
+		view["operating_status"] = c.operatingStatus(r)
 	case KindHealthMonitor:
 		view["pools"] = references(r.parent)
 	}
@@ -196,7 +198,7 @@ func partView(r *record) object {
 }
 
 // showStatusTree reaches pools through their listeners, so one that has none is left out.
-func showStatusTree(_ *call, lb *record) *reply {
+func (c *Cloud) showStatusTree(_ *call, lb *record) *reply {
 	node := func(r *record, keys ...string) object {
 		return object{"provisioning_status": r.status()}.take(r.doc, append(keys, "id", "name", "operating_status")...)
 	}
@@ -211,7 +213,9 @@ func showStatusTree(_ *call, lb *record) *reply {
 			members := []object{}
 			for _, child := range pool.children {
 				if child.kind == KindMember {
-					members = append(members, node(child, "address", "protocol_port"))
+					member := node(child, "address", "protocol_port")
+					member["operating_status"] = c.operatingStatus(child)
+					members = append(members, member)
 				} else {
 					view["health_monitor"] = node(child, "type")
 				}
@@ -262,7 +266,7 @@ func (c *Cloud) listParts(q *call, kind Kind, candidates []*record) *reply {
 	views := make([]object, len(page))
 	links := []link{}
 	for i, r := range page {
-		views[i] = onlyFields(partView(r), q.Query)
+		views[i] = onlyFields(c.partView(r), q.Query)
 	}
 	if full {
 		links = append(links, link{"next", q.link(withMarker(kept, page[len(page)-1].id))})

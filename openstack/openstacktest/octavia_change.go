@@ -2,6 +2,7 @@ package openstacktest
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -48,11 +49,16 @@ func (c *Cloud) provision(delay time.Duration, under *record, parts ...*record) 
 			above = append(above, listenersOf(r)...)
 		}
 		for _, r := range above {
-			if r.doc.str("provisioning_status") == statusActive {
+			// A listener is taken out of whatever status it has, so a change to its pool clears its ERROR.
+			if r.doc.str("provisioning_status") == statusActive || r.kind == KindListener {
 				r.doc["provisioning_status"] = pendingUpdate
 				parts = append(parts, r)
 			}
 		}
+	}
+	if providerOf(parts[0]) == OVN && parts[0].kind == KindHealthMonitor {
+		// The driver before 3.1.0 does not report back on the listeners (Launchpad bug 1999813).
+		parts = slices.DeleteFunc(parts, func(r *record) bool { return r.kind == KindListener })
 	}
 	c.after(delay, func() {
 		for _, r := range parts {
@@ -68,6 +74,13 @@ func (c *Cloud) finishPart(r *record) {
 	case r.willFail:
 		r.doc["provisioning_status"] = statusError
 		r.willFail = false
+		if r.kind == KindListener && providerOf(r) == Amphora {
+			// The worker configures all the listeners at once, and marks them all when that fails.
+			for _, sibling := range r.parent.childrenOf(KindListener) {
+				sibling.doc["provisioning_status"] = statusError
+				sibling.doc["updated_at"] = c.octaviaStamp()
+			}
+		}
 	case r.doc.str("provisioning_status") == pendingDelete:
 		c.removePart(r)
 	default:
@@ -119,7 +132,7 @@ func (c *Cloud) updatePart(q *call, r *record) *reply {
 	r.doc = doc
 	doc["provisioning_status"] = pendingUpdate
 	c.provision(c.config.Delays.LBChange, r.parent, r)
-	return ok(object{string(r.kind): partView(r)})
+	return ok(object{string(r.kind): c.partView(r)})
 }
 
 func (c *Cloud) deletePart(q *call, r *record) *reply {

@@ -45,7 +45,7 @@ func (c *Cloud) createLoadBalancer(q *call) *reply {
 	}
 	// The worker forgets the parts that came in this request, so they stay in PENDING_CREATE.
 	c.provision(c.config.Delays.LBCreate, nil, lb)
-	return respond(http.StatusCreated, object{"loadbalancer": partView(lb)})
+	return respond(http.StatusCreated, object{"loadbalancer": c.partView(lb)})
 }
 
 // vipPort returns the port for a new load balancer's address: the one that the request names, or a new one.
@@ -207,7 +207,7 @@ func (c *Cloud) createPart(q *call, kind Kind) *reply {
 		listener.doc["default_pool_id"] = r.id
 	}
 	c.provision(c.config.Delays.LBChange, parent, r)
-	return respond(http.StatusCreated, object{string(kind): partView(r)})
+	return respond(http.StatusCreated, object{string(kind): c.partView(r)})
 }
 
 // parentOf finds where a new part belongs and, for a pool, the listener that it is to serve, if any.
