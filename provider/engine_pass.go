@@ -3,6 +3,7 @@ package provider
 // This file is the loop, from top to bottom. docs/internals.md follows one call through it.
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -113,7 +114,12 @@ func (j *job[R, G]) compare(ctx context.Context, view View[R, G]) (Step, error) 
 	if err != nil {
 		return Step{}, err
 	}
-	return present(view.Next(ctx, goal))
+	step, err := present(view.Next(ctx, goal))
+	if step.Err != nil && j.current != nil {
+		// The driver may have found the failure in parts that it read only now.
+		j.current = cmp.Or(view.Observed(), j.current)
+	}
+	return step, err
 }
 
 // act does what a permitted step calls for.
