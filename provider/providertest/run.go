@@ -56,7 +56,7 @@ func allCases() []testCase {
 		promise("Done means done", completionCases()),
 		promise("The right members", memberCases()),
 		promise("Nothing silent", refusalCases()),
-		promise("Careful rolls", rollCases()),
+		promise("Careful rolls", slices.Concat(rollCases(), trafficCases())),
 		promise("Polite", politenessCases()),
 		promise("Contained", containmentCases()),
 	)
