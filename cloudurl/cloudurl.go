@@ -22,8 +22,8 @@ const Usage = `Cloud URLs:
   gke://PROJECT/LOCATION/CLUSTER   with Application Default Credentials
   gce://PROJECT/REGION             likewise
   ironcore://NAMESPACE             with KUBECONFIG, or inside a cluster
-  gke://?emulator                  GKE emulated in memory, with no account; gce://?emulator likewise
-  gke://?emulator=ADDRESS          the emulator that "fleet emulate" serves; gce://?emulator=ADDRESS likewise`
+  SCHEME://?emulator               that cloud emulated in memory, with no account
+  SCHEME://?emulator=ADDRESS       the emulator that "fleet emulate" serves`
 
 // URL names a cloud.
 type URL struct {

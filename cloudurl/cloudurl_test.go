@@ -47,7 +47,8 @@ func TestParse(t *testing.T) {
 		{url: "gce://p/r?emulater", fault: `no option "emulater"`},
 		{url: "gce://p/r?emulator=", fault: "must be like http://"},
 		{url: "gce://p/r?emulator=8080", fault: "must be like http://"},
-		{url: "openstack://?emulator", fault: `no option "emulator"`},
+		{url: "openstack://?emulator", parts: []string{"demo"}, ephemeral: true},
+		{url: "mock://?emulator", fault: `no option "emulator"`},
 	} {
 		t.Run(tt.url, func(t *testing.T) {
 			u, err := Parse(tt.url)
@@ -69,12 +70,13 @@ func TestAServedEmulatorAnswersAtItsURLs(t *testing.T) {
 	handler, urls := Emulator("http://" + server.Listener.Addr().String())
 	server.Config.Handler = handler
 	server.Start()
-	require.Len(t, urls, 2)
+	require.Len(t, urls, 4)
 	for _, url := range urls {
 		cloud, err := Open(t.Context(), url)
 		require.NoError(t, err)
 		zones, err := cloud.Zones(t.Context(), provider.ZonesRequest{})
 		require.NoError(t, err)
-		assert.Len(t, zones, 3, url)
+		want := map[string]int{"gke": 3, "gce": 3, "openstack": 2, "ironcore": 2}
+		assert.Len(t, zones, want[cloud.Capabilities().Name], url)
 	}
 }

@@ -2,11 +2,6 @@ package cloudurl
 
 import (
 	"context"
-	"fmt"
-	"net/http"
-	"time"
-
-	"google.golang.org/api/option"
 
 	"github.com/muster/muster/gke"
 	"github.com/muster/muster/gke/gce"
@@ -36,9 +31,13 @@ func (u URL) lookup() (scheme, bool) {
 		}}, true
 	case "openstack":
 		return scheme{
-			parts: []string{"CLOUD"}, optional: true,
+			parts: []string{"CLOUD"}, optional: true, emulated: []string{"demo"},
 			extensions: byKind(openstack.InstanceExtension{}, openstack.InstanceExtension{}, openstack.LoadBalancerExtension{}),
 			open: func(ctx context.Context, u URL, s settings) (provider.Provider, error) {
+				if u.emulated {
+					auth, transport := u.emulatedOpenStack()
+					return openstack.New(ctx, openstack.Config{Auth: auth, Transport: transport, Store: s.store})
+				}
 				return openstack.New(ctx, openstack.Config{Cloud: u.parts[0], Store: s.store})
 			},
 		}, true
@@ -62,10 +61,14 @@ func (u URL) lookup() (scheme, bool) {
 		}, true
 	case "ironcore":
 		return scheme{
-			parts: []string{"NAMESPACE"}, optional: true,
+			parts: []string{"NAMESPACE"}, optional: true, emulated: []string{"default"},
 			extensions: byKind(ironcore.InstanceExtension{}, ironcore.InstanceExtension{}, nil),
 			open: func(ctx context.Context, u URL, s settings) (provider.Provider, error) {
-				return ironcore.New(ctx, ironcore.Config{Namespace: u.parts[0], Store: s.store})
+				config := ironcore.Config{Namespace: u.parts[0], Store: s.store}
+				if u.emulated {
+					config.RESTConfig = u.emulatedIronCore()
+				}
+				return ironcore.New(ctx, config)
 			},
 		}, true
 	}
@@ -75,31 +78,5 @@ func (u URL) lookup() (scheme, bool) {
 func byKind(group, instance, loadBalancer provider.Extension) map[provider.Kind]provider.Extension {
 	return map[provider.Kind]provider.Extension{
 		provider.KindNodeGroup: group, provider.KindInstance: instance, provider.KindLoadBalancer: loadBalancer,
-	}
-}
-
-// google returns the options that point Google's SDK at an emulator, if the URL asks for one.
-func (u URL) google() []option.ClientOption {
-	switch {
-	case u.emulator != nil:
-		return gketest.RemoteOptions(u.emulator)
-	case u.emulated:
-		return newEmulator().ClientOptions()
-	}
-	return nil
-}
-
-// newEmulator returns one that is quick enough to watch.
-func newEmulator() *gketest.Cloud {
-	return gketest.New(gketest.Config{Delays: gketest.Delays{
-		Operation: 100 * time.Millisecond, Boot: time.Second, Shutdown: 500 * time.Millisecond, PoolOperation: 2 * time.Second,
-	}})
-}
-
-// Emulator returns an emulator of GKE and GCE, and the URLs that reach it once it is served at address.
-func Emulator(address string) (http.Handler, []string) {
-	return newEmulator(), []string{
-		fmt.Sprintf("gke://%s/%s/%s?emulator=%s", gketest.Project, gketest.Region, gketest.Cluster, address),
-		fmt.Sprintf("gce://%s/%s?emulator=%s", gketest.Project, gketest.Region, address),
 	}
 }
