@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"slices"
+	"strconv"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -22,6 +24,7 @@ type action func(context.Context) error
 func (f *fleet) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:                "fleet",
+		Version:            version(),
 		SilenceErrors:      true,
 		SilenceUsage:       true,
 		DisableSuggestions: true,
@@ -37,9 +40,10 @@ func (f *fleet) rootCommand() *cobra.Command {
 		f.cloudCommand("plan", "Show what apply would change", f.plan, noOperands, f.planFlags()),
 		f.cloudCommand("apply", "Make the cloud match the file", f.apply, noOperands, f.applyFlags()),
 		f.cloudCommand("status", "Show all that the file's owner has", f.status, noOperands, nil),
-		f.cloudCommand("destroy", "Delete what the file names", f.destroy, noOperands, nil),
+		f.cloudCommand("destroy", "Delete what the file names", f.destroy, noOperands, f.destroyFlags()),
 		f.cloudCommand("resize GROUP N", "Set a node group's size", f.resize, f.resizeOperands, nil),
-		f.cloudCommand("remove GROUP MEMBER...", "Delete these members, and shrink the group", f.remove, f.removeOperands, nil),
+		f.cloudCommand("remove GROUP MEMBER...", "Delete these members, and shrink the group", f.remove, f.memberOperands, nil),
+		f.cloudCommand("replace GROUP MEMBER...", "Replace these members with new ones, and keep the size", f.replace, f.memberOperands, nil),
 		f.cloudCommand("sweep", "List the owner's parts that belong to nothing", f.sweep, noOperands, f.sweepFlags()),
 		f.emulateCommand(),
 	)
@@ -47,12 +51,21 @@ func (f *fleet) rootCommand() *cobra.Command {
 	// Flags may come before the command. To find the command among them, the root must know which take
 	// a value. They are not persistent flags, so each command still refuses those that are not its own.
 	root.InitDefaultHelpFlag()
+	root.Flags().Bool("version", false, "print the version")
 	for _, cmd := range root.Commands() {
 		root.Flags().AddFlagSet(cmd.Flags())
 	}
 
 	f.addHelp(root)
 	return root
+}
+
+// version is the module's, which go install and go build stamp into the program.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }
 
 // cloudCommand returns a command that reads a manifest and connects to a cloud. ownFlags may be nil.
@@ -75,7 +88,7 @@ func (f *fleet) cloudCommand(use, summary string, do action, operands cobra.Posi
 func (f *fleet) emulateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "emulate",
-		Short: "Serve an emulator of GKE and GCE on this machine",
+		Short: "Serve an emulator of every cloud on this machine",
 		Args:  noOperands,
 		Run: func(cmd *cobra.Command, _ []string) {
 			f.exitStatus = f.execute(cmd.Context(), f.emulate)
@@ -118,6 +131,11 @@ func (f *fleet) addHelp(root *cobra.Command) {
 		if cmd != root && cmd.Flags().Changed("help") {
 			return pflag.ErrHelp
 		}
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && cmd.Name() == "resize" {
+			if _, notNumber := strconv.ParseFloat(unknown.GetSpecifiedShortnames(), 64); notNumber == nil {
+				return badSize("-" + unknown.GetSpecifiedShortnames())
+			}
+		}
 		return err
 	})
 
@@ -140,7 +158,7 @@ func (f *fleet) addHelp(root *cobra.Command) {
 // printOverview prints the help for fleet as a whole.
 func printOverview(w io.Writer, root *cobra.Command) {
 	fmt.Fprint(w, "Fleet makes a cloud match a manifest of node groups, instances and load balancers.\n",
-		"It keeps no state: stop it at any moment, and run it again.\n\nUsage: fleet COMMAND -f FILE [flags]\n\nCommands:\n")
+		"It keeps no state: stop it at any moment, and run it again.\n\nUsage: fleet COMMAND -f FILE [flags]\n       fleet --version\n\nCommands:\n")
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	for _, cmd := range root.Commands() {
 		if cmd.IsAvailableCommand() {
@@ -151,7 +169,9 @@ func printOverview(w io.Writer, root *cobra.Command) {
 
 	var defaults settings
 	fmt.Fprintf(w, "\nFlags:\n%s", defaults.commonFlags().FlagUsages())
+	fmt.Fprintf(w, "\nFlags of plan:\n%s", defaults.planFlags().FlagUsages())
 	fmt.Fprintf(w, "\nFlags of apply:\n%s", defaults.applyFlags().FlagUsages())
+	fmt.Fprintf(w, "\nFlags of destroy:\n%s", defaults.destroyFlags().FlagUsages())
 	fmt.Fprintf(w, "\nFlags of sweep:\n%s", defaults.sweepFlags().FlagUsages())
-	fmt.Fprintf(w, "\n%s\n\nThe exit status is 0, 1 for a failure, or 2 for bad usage or a bad file.\n", cloudurl.Usage)
+	fmt.Fprintf(w, "\n%s\n\nThe exit status is 0, 1 for a failure, 2 for bad usage or a bad file, or 3 under --exit-code.\n", cloudurl.Usage)
 }

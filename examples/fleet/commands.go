@@ -22,11 +22,21 @@ func (f *fleet) plan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return f.reviewSet(ctx, set)
+}
+
+func (f *fleet) reviewSet(ctx context.Context, set *apply.Set) error {
 	changes, err := set.Review(ctx)
 	if err != nil {
 		return err
 	}
-	return f.print(planResult{Changes: orEmpty(changes), replaceAllowed: f.allowReplace})
+	if err := f.print(planResult{Changes: orEmpty(changes), replaceAllowed: f.allowReplace}); err != nil {
+		return err
+	}
+	if f.exitCode && slices.ContainsFunc(changes, func(c provider.Change) bool { return c.Action != provider.ActionNone }) {
+		return errChanges
+	}
+	return nil
 }
 
 func (f *fleet) apply(ctx context.Context) error {
@@ -41,6 +51,9 @@ func (f *fleet) destroy(ctx context.Context) error {
 	f.specsFromFile = true
 	set := apply.NewSet(apply.Options{NoRollback: true})
 	set.Delete(f.resources()...)
+	if f.dryRun {
+		return blameBadName(f.reviewSet(ctx, set))
+	}
 	return blameBadName(f.runSet(ctx, set))
 }
 
@@ -64,7 +77,7 @@ func (f *fleet) status(ctx context.Context) error {
 		balancers []provider.LoadBalancer
 		has       = f.client.Capabilities()
 	)
-	lists, ctx := errgroup.WithContext(ctx)
+	var lists errgroup.Group
 	if has.NodeGroups != nil {
 		lists.Go(func() (err error) { groups, err = f.client.NodeGroups.List(ctx); return err })
 	}
@@ -72,14 +85,19 @@ func (f *fleet) status(ctx context.Context) error {
 	if has.LoadBalancers != nil {
 		lists.Go(func() (err error) { balancers, err = f.client.LoadBalancers.List(ctx); return err })
 	}
-	if err := lists.Wait(); err != nil {
-		return err
+	err := lists.Wait()
+	wanted := f.manifest.Refs()
+	if err != nil {
+		if len(groups)+len(instances)+len(balancers) == 0 {
+			return err
+		}
+		wanted = nil // What could be read is shown, and nothing is called missing.
 	}
 	// Members are shown with their groups.
 	instances = slices.DeleteFunc(instances, func(i provider.Instance) bool {
 		return slices.ContainsFunc(groups, func(g provider.NodeGroup) bool { return g.Spec.Name == i.Status.Membership.NodeGroup })
 	})
-	return f.print(newStatusResult(groups, instances, balancers, f.manifest.Refs()))
+	return errors.Join(err, f.print(newStatusResult(groups, instances, balancers, wanted)))
 }
 
 func (f *fleet) resize(ctx context.Context) error {
@@ -88,6 +106,10 @@ func (f *fleet) resize(ctx context.Context) error {
 
 func (f *fleet) remove(ctx context.Context) error {
 	return f.printGroup(f.client.NodeGroups.RemoveMembers(ctx, f.group, f.members))
+}
+
+func (f *fleet) replace(ctx context.Context) error {
+	return f.printGroup(f.client.NodeGroups.ReplaceMembers(ctx, f.group, f.members))
 }
 
 // printGroup shows a group after a change, and says if the next apply would undo its size.
@@ -119,7 +141,7 @@ func (f *fleet) sweep(ctx context.Context) error {
 	return errors.Join(err, f.print(sweepResult{Orphans: orEmpty(deleted), Deleted: true, grace: f.grace}))
 }
 
-// emulate serves Google's emulator until the context ends, so that it outlives other runs of fleet.
+// emulate serves the emulators until the context ends, so that they outlive other runs of fleet.
 func (f *fleet) emulate(ctx context.Context) error {
 	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", f.port))
 	if err != nil {

@@ -42,14 +42,14 @@ func (f *fleet) connected(do action) action {
 			return err
 		}
 
-		f.progress = newProgress(f.stderr)
+		f.progress = newProgress(f.stderr, f.verbose)
 		defer f.progress.stop()
 		f.client, err = provider.NewClient(cloud, provider.Options{Owner: f.manifest.Owner, OnEvent: f.progress.event})
 		if err != nil {
 			return err
 		}
 		if f.cloud.Ephemeral() {
-			f.progress.note("This cloud (%s) is in memory: it starts empty, and nothing outlives this run.", f.cloud)
+			f.progress.note("This cloud (%s) is in memory: nothing outlives this run. 'fleet emulate' serves clouds that last.", f.cloud)
 		}
 		return do(ctx)
 	}
@@ -171,7 +171,7 @@ func (f *fleet) resources(options ...provider.CallOption) []apply.Resource {
 		resources = append(resources, apply.Instance(f.client, spec, options...))
 	}
 	for _, spec := range f.manifest.LoadBalancers {
-		resources = append(resources, apply.LoadBalancer(f.client, spec, options...))
+		resources = append(resources, staged{apply.LoadBalancer(f.client, spec, options...), f.progress})
 	}
 	return resources
 }
@@ -189,11 +189,14 @@ func (f *fleet) desiredSet(ctx context.Context, allowReplace bool) (*apply.Set, 
 	set := apply.NewSet(apply.Options{Name: name, NoRollback: !f.rollback, OnRollback: func(error) {
 		f.progress.note("Rolling back.")
 	}})
+	var options []provider.CallOption
 	if allowReplace {
-		set.Apply(f.resources(provider.AllowReplace())...)
-	} else {
-		set.Apply(f.resources()...)
+		options = append(options, provider.AllowReplace())
 	}
+	if f.adopt {
+		options = append(options, provider.Adopt())
+	}
+	set.Apply(f.resources(options...)...)
 	if f.prune {
 		current, err := apply.Current(ctx, f.client, name)
 		if err != nil {

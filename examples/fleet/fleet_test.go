@@ -129,6 +129,7 @@ func TestLifecycle(t *testing.T) {
 
 		assert.Equal(s, `~ update node group "web"
     size: 3 -> 2
+    this deletes 1 of 3 members: `+now.NodeGroups[0].Status.Members[2].Name+`
 ~ update load balancer "web"
     listeners:
       - {protocol: TCP, port: 80, backendPort: 80}
@@ -172,6 +173,10 @@ func TestRefusalsWriteNothing(t *testing.T) {
 		{site, "resize web -f -", 2, "needs a group and a size"},
 		{site, "resize web many -f -", 2, "whole number"},
 		{site, "resize -f - -- web -1", 2, "0 or more"},
+		{site, "resize web -1 -f -", 2, `0 or more, not "-1"`},
+		{site, "replace web -f -", 2, "replace needs a group and its members"},
+		{edit(site, "name: web", "name: Web_1"), "plan -f -", 2, "must be lower-case letters, digits and inner hyphens"},
+		{edit(site, "{machineType: small", "{machineType: huge"), "plan -f -", 1, "there are small, medium"},
 		{site, "remove web -f -", 2, "needs a group and its members"},
 		{site, "apply -f missing.yaml", 2, "missing.yaml: no such file"},
 		{site, "apply -f .", 2, "is a directory"},
@@ -213,7 +218,7 @@ func TestFlagsMayComeBeforeTheCommand(t *testing.T) {
 
 func TestHelp(t *testing.T) {
 	for line, want := range map[string]string{
-		"--help": "Commands:", "-h": "openstack://CLOUD", "help": "--rollback",
+		"--version": "fleet version", "--help": "Commands:", "-h": "openstack://CLOUD", "help": "--rollback",
 		"help sweep": "--grace", "resize --help": "Usage: fleet resize GROUP N [flags]", "emulate -h": "--port",
 		"--help sweep": "Usage: fleet sweep", "--prune help plan": "Usage: fleet plan", "plan --help --bogus": "Usage: fleet plan",
 	} {
@@ -319,6 +324,7 @@ func TestStopping(t *testing.T) {
 				status, _, stderr := s.run(site, "apply -f - "+tt.flags)
 				assert.Equal(s, exitFailure, status)
 				assert.Contains(s, stderr, tt.message)
+				assert.NotContains(s, stderr, "context")
 				assert.Equal(s, tt.clean, len(s.cloud.Inventory()) == 0)
 				if !tt.clean {
 					assert.Equal(s, time.Second, time.Since(start))
@@ -359,7 +365,7 @@ func TestSweepOnlyListsUnlessTold(t *testing.T) {
 }
 
 func TestSamples(t *testing.T) {
-	for file, url := range map[string]string{"fleet.yaml": "mock", "gce.yaml": "gce://?emulator", "gke.yaml": "gke://?emulator"} {
+	for file, url := range map[string]string{"fleet.yaml": "mock", "gce.yaml": "gce://?emulator", "gke.yaml": "gke://?emulator", "ironcore.yaml": "ironcore://?emulator"} {
 		t.Run(file, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cloud, err := cloudurl.Open(t.Context(), url)

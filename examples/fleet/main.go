@@ -24,7 +24,11 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	exitChanges = 3
 )
+
+// errChanges ends a plan that has changes, under --exit-code.
+var errChanges = errors.New("there are changes")
 
 // environment is the streams and the clouds that a run uses. Tests supply their own.
 type environment struct {
@@ -77,6 +81,9 @@ func (f *fleet) execute(ctx context.Context, do action) int {
 	if err == nil {
 		return 0
 	}
+	if errors.Is(err, errChanges) {
+		return exitChanges
+	}
 
 	for _, line := range f.explain(err) {
 		fmt.Fprintln(f.stderr, "fleet:", oneLine(line))
@@ -110,6 +117,9 @@ func (f *fleet) explain(err error) []string {
 		return nil
 	}
 	e, ok := errors.AsType[*provider.Error](err)
+	if ok && cutOff(e) != "" {
+		return []string{cutOff(e)}
+	}
 	if !ok || !f.specsFromFile {
 		return []string{text}
 	}
@@ -120,6 +130,16 @@ func (f *fleet) explain(err error) []string {
 		text += " (--allow-replace permits it)"
 	}
 	return []string{text}
+}
+
+// cutOff puts the error of a call that Ctrl-C or --timeout has ended in plain words. It is empty for any other.
+func cutOff(e *provider.Error) string {
+	for _, cause := range []error{context.Canceled, context.DeadlineExceeded} {
+		if rest, ok := strings.CutPrefix(e.Message, cause.Error()); ok && errors.Is(e, cause) {
+			return strings.TrimPrefix(e.Resource.String()+": stopped"+rest, ": ")
+		}
+	}
+	return ""
 }
 
 // oneLine keeps text from a file or a cloud from breaking the layout or steering the terminal.

@@ -20,12 +20,14 @@ const (
 )
 
 // progress shows the client's events. On a terminal it keeps a live line for
-// each resource that is changing, and elsewhere it prints a line for each event.
+// each resource that is changing, and elsewhere it prints a line for each change.
 type progress struct {
 	w io.Writer
 	// size returns the terminal's columns and rows. It is nil if there is none.
 	size  func() (int, int)
 	began time.Time
+	// verbose gives every event a line, bookkeeping too.
+	verbose bool
 	// stop erases the live lines and ends their redrawing. It may be called more than once.
 	stop func()
 
@@ -33,6 +35,9 @@ type progress struct {
 	// active are the resources that are changing, and drawn is how many lines they take.
 	active []*activity
 	drawn  int
+	// waits will each print a line, unless other news of their resource comes first.
+	waits  map[provider.Ref]*time.Timer
+	stages map[provider.Ref]stage
 }
 
 // activity is what the live line of one resource shows.
@@ -43,10 +48,11 @@ type activity struct {
 	done, total int
 }
 
-func newProgress(w io.Writer) *progress {
+func newProgress(w io.Writer, verbose bool) *progress {
 	file, ok := w.(*os.File)
-	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
-		return &progress{w: w, began: time.Now(), stop: func() {}}
+	terminal := ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+	if verbose || !terminal {
+		return newPlainProgress(w, verbose)
 	}
 	return newLiveProgress(w, func() (int, int) {
 		columns, rows, err := term.GetSize(int(file.Fd()))
@@ -57,8 +63,20 @@ func newProgress(w io.Writer) *progress {
 	})
 }
 
+func newPlainProgress(w io.Writer, verbose bool) *progress {
+	p := &progress{w: w, began: time.Now(), verbose: verbose, waits: map[provider.Ref]*time.Timer{}, stages: map[provider.Ref]stage{}}
+	p.stop = func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for ref := range p.waits {
+			p.cancelWait(ref)
+		}
+	}
+	return p
+}
+
 func newLiveProgress(w io.Writer, size func() (int, int)) *progress {
-	p := &progress{w: w, size: size, began: time.Now()}
+	p := &progress{w: w, size: size, began: time.Now(), stages: map[provider.Ref]stage{}}
 	quit := make(chan struct{})
 	var frames sync.WaitGroup
 	frames.Go(func() {
@@ -85,28 +103,39 @@ func (p *progress) note(format string, args ...any) {
 }
 
 func (p *progress) event(e provider.Event) {
+	if (e.Minor && !p.verbose) || !p.joinStages(&e) {
+		return
+	}
 	unchanged := e.Kind == provider.EventSucceeded && !e.Changed
 	if unchanged || e.Kind == provider.EventAlreadyGone {
 		return
 	}
 	if p.size == nil {
-		p.note("[%5.1fs] %v", time.Since(p.began).Seconds(), e)
+		p.log(e)
 		return
 	}
 	p.update(func() string { return p.track(e) })
 }
 
+// decisions are the events about what a group does of its own accord.
+var decisions = []provider.EventKind{provider.EventFellBack, provider.EventReturning, provider.EventRepairing, provider.EventRepairPaused}
+
 // track takes an event into the live lines, and returns the line that should stay, if any.
 func (p *progress) track(e provider.Event) string {
 	i := slices.IndexFunc(p.active, func(a *activity) bool { return a.ref == e.Resource })
 	ends := e.Kind == provider.EventSucceeded || e.Kind == provider.EventRequestFailed || e.Kind == provider.EventOperationFailed
+	decision := slices.Contains(decisions, e.Kind)
+	took := e.Elapsed
 	if ends && i >= 0 {
+		took = max(took, time.Since(p.active[i].began))
 		p.active = slices.Delete(p.active, i, i+1)
 	}
 	switch {
 	case e.Kind == provider.EventSucceeded:
-		what := map[string]string{"Delete": " deleted", "SetBackends": " has its backends"}[e.Method]
-		return fmt.Sprintf("✓ %v%s  %v", e.Resource, what, e.Elapsed.Round(100*time.Millisecond))
+		what := map[string]string{"Delete": " deleted"}[e.Method]
+		return fmt.Sprintf("✓ %v%s  %v", e.Resource, what, took.Round(100*time.Millisecond))
+	case decision:
+		return "! " + e.String()
 	case ends:
 		return "✗ " + e.String()
 	case i < 0 && e.Kind == provider.EventRetrying:

@@ -76,8 +76,11 @@ func writeChange(w io.Writer, c provider.Change) {
 		writeField(w, field, c.Action == provider.ActionCreate)
 	}
 	// A repair changes no field, so only its writes say what it does.
-	if len(c.Fields) == 0 {
+	if len(c.Fields) == 0 && c.Members.String() == "" {
 		indentSome(w, "", c.Writes)
+	}
+	if members := c.Members.String(); members != "" {
+		indent(w, "this "+members)
 	}
 	if c.Pending != "" && c.Action != provider.ActionCreate {
 		indent(w, "pending: "+c.Pending)

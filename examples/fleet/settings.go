@@ -19,6 +19,7 @@ type settings struct {
 	cloudURL string
 	output   string
 	timeout  time.Duration
+	verbose  bool
 
 	// What checkCommonFlags makes of them.
 	file  string
@@ -26,9 +27,12 @@ type settings struct {
 	json  bool
 
 	// The flags of plan and apply.
-	prune, allowReplace, rollback bool
+	prune, allowReplace, adopt, rollback, exitCode bool
 
-	// The operands of resize and remove.
+	// The flag of destroy.
+	dryRun bool
+
+	// The operands of resize, remove and replace.
 	group   string
 	size    int
 	members []string
@@ -55,18 +59,33 @@ func (s *settings) commonFlags() *pflag.FlagSet {
 	fs.StringVar(&s.cloudURL, "cloud", "mock", "the cloud's `URL`")
 	fs.StringVarP(&s.output, "output", "o", "text", "the `FORMAT` of the result: text or json")
 	fs.DurationVar(&s.timeout, "timeout", 0, "give up after `D`, such as 10m (default: only when the cloud stands still)")
+	fs.BoolVarP(&s.verbose, "verbose", "v", false, "print a line for every event, bookkeeping too")
+	return fs
+}
+
+// changeFlags are those that plan and apply share.
+func (s *settings) changeFlags() *pflag.FlagSet {
+	fs := newFlagSet()
+	fs.BoolVar(&s.prune, "prune", false, "also delete what the file's set made and the file no longer names")
+	fs.BoolVar(&s.allowReplace, "allow-replace", false, "permit changes that destroy a group, an instance or a load balancer's address")
+	fs.BoolVar(&s.adopt, "adopt", false, "take over what has a name in the file and no owner")
 	return fs
 }
 
 func (s *settings) planFlags() *pflag.FlagSet {
+	fs := s.changeFlags()
+	fs.BoolVar(&s.exitCode, "exit-code", false, "exit with 3 if there are changes")
+	return fs
+}
+
+func (s *settings) destroyFlags() *pflag.FlagSet {
 	fs := newFlagSet()
-	fs.BoolVar(&s.prune, "prune", false, "also delete what the file's set made and the file no longer names")
-	fs.BoolVar(&s.allowReplace, "allow-replace", false, "permit changes that destroy a group, an instance or a load balancer's address")
+	fs.BoolVar(&s.dryRun, "dry-run", false, "only show what would be deleted")
 	return fs
 }
 
 func (s *settings) applyFlags() *pflag.FlagSet {
-	fs := s.planFlags()
+	fs := s.changeFlags()
 	fs.BoolVar(&s.rollback, "rollback", false, "after a failure, a timeout or Ctrl-C, take back what this run did")
 	return fs
 }
@@ -112,17 +131,21 @@ func (s *settings) resizeOperands(_ *cobra.Command, operands []string) error {
 	}
 	size, err := strconv.Atoi(operands[1])
 	if err != nil || size < 0 {
-		return fmt.Errorf("the size must be a whole number, 0 or more, not %q", operands[1])
+		return badSize(operands[1])
 	}
 	s.group = operands[0]
 	s.size = size
 	return nil
 }
 
-// removeOperands checks and stores GROUP MEMBER...
-func (s *settings) removeOperands(_ *cobra.Command, operands []string) error {
+func badSize(text string) error {
+	return fmt.Errorf("the size must be a whole number, 0 or more, not %q", text)
+}
+
+// memberOperands checks and stores GROUP MEMBER...
+func (s *settings) memberOperands(cmd *cobra.Command, operands []string) error {
 	if len(operands) < 2 {
-		return errors.New("remove needs a group and its members: fleet remove GROUP MEMBER... -f FILE")
+		return fmt.Errorf("%s needs a group and its members: fleet %s -f FILE", cmd.Name(), cmd.Use)
 	}
 	s.group = operands[0]
 	s.members = operands[1:]

@@ -9,11 +9,12 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/muster/muster/provider"
 )
 
-// statusResult is the output of status, resize and remove.
+// statusResult is the output of status, resize, remove and replace.
 type statusResult struct {
 	NodeGroups    []provider.NodeGroup    `json:"nodeGroups"`
 	Instances     []provider.Instance     `json:"instances"`
@@ -54,7 +55,7 @@ func redactTemplate(t provider.Template) provider.Template {
 	return t
 }
 
-// redactExtensions hides extensions as plans do, since any of their values may be a secret.
+// redactExtensions hides extensions, since any of their values may be a secret.
 func redactExtensions(extensions provider.Extensions) provider.Extensions {
 	hidden := provider.Extensions{}
 	for name := range extensions {
@@ -64,7 +65,7 @@ func redactExtensions(extensions provider.Extensions) provider.Extensions {
 }
 
 func (s statusResult) text(w io.Writer) {
-	tables := []table{s.groupTable(), s.memberTable(), s.instanceTable(), s.balancerTable(), s.missingTable()}
+	tables := []table{s.groupTable(), s.memberTable(), s.instanceTable(), s.balancerTable(), s.backendTable(), s.missingTable()}
 	tables = slices.DeleteFunc(tables, table.empty)
 	if len(tables) == 0 {
 		fmt.Fprintln(w, "The owner has nothing.")
@@ -98,6 +99,9 @@ func (s statusResult) groupTable() table {
 				notes = append(notes, fmt.Sprintf("%d %s", staying[state], state))
 			}
 		}
+		if g.Status.RepairPaused {
+			notes = append(notes, "repair is paused: too many are unhealthy")
+		}
 		if g.Status.Error != nil {
 			notes = append(notes, g.Status.Error.Error())
 		}
@@ -114,20 +118,33 @@ func (s statusResult) memberTable() table {
 	t := table{{"MEMBER", "GROUP", "STATE", "ZONE", "ADDRESSES", "NOTE"}}
 	for _, g := range s.NodeGroups {
 		for _, m := range g.Status.Members {
-			var notes []string
-			if m.Outdated {
-				notes = append(notes, "outdated")
-			}
-			if m.Leaving {
-				notes = append(notes, "leaving")
-			}
-			if m.Error != nil {
-				notes = append(notes, m.Error.Error())
-			}
-			t = append(t, []string{m.Name, g.Spec.Name, string(m.State), m.Zone, addresses(m.Addresses), strings.Join(notes, ", ")})
+			t = append(t, []string{m.Name, g.Spec.Name, string(m.State), m.Zone, addresses(m.Addresses), memberNotes(m)})
 		}
 	}
 	return t
+}
+
+func memberNotes(m provider.Member) string {
+	var notes []string
+	if m.Choice > 0 {
+		notes = append(notes, fmt.Sprintf("choice %d (%s)", m.Choice, m.MachineType))
+	}
+	if m.Spot {
+		notes = append(notes, "spot")
+	}
+	if !m.UnhealthySince.IsZero() {
+		notes = append(notes, fmt.Sprint("unhealthy for ", time.Since(m.UnhealthySince).Round(time.Second)))
+	}
+	if m.Outdated {
+		notes = append(notes, "outdated")
+	}
+	if m.Leaving {
+		notes = append(notes, "leaving")
+	}
+	if m.Error != nil {
+		notes = append(notes, m.Error.Error())
+	}
+	return strings.Join(notes, ", ")
 }
 
 func (s statusResult) instanceTable() table {
@@ -143,8 +160,8 @@ func (s statusResult) instanceTable() table {
 func (s statusResult) balancerTable() table {
 	t := table{{"LOAD BALANCER", "STATE", "ADDRESS", "LISTENERS (BACKENDS)", "NOTE"}}
 	for _, lb := range s.LoadBalancers {
-		address := ""
-		if lb.Status.Address.IsValid() {
+		address := lb.Status.Hostname
+		if address == "" && lb.Status.Address.IsValid() {
 			address = lb.Status.Address.String()
 		}
 		var listeners []string
@@ -152,6 +169,21 @@ func (s statusResult) balancerTable() table {
 			listeners = append(listeners, fmt.Sprintf("%d/%s (%d)", l.Port, l.Protocol, len(l.Backends)))
 		}
 		t = append(t, []string{lb.Spec.Name, string(lb.Status.State), address, strings.Join(listeners, ", "), message(lb.Status.Error)})
+	}
+	return t
+}
+
+// backendTable has the backends whose health is known.
+func (s statusResult) backendTable() table {
+	t := table{{"BACKEND", "LOAD BALANCER", "LISTENER", "HEALTH"}}
+	for _, lb := range s.LoadBalancers {
+		for _, l := range lb.Status.Listeners {
+			for _, b := range l.Backends {
+				if b.Health != "" {
+					t = append(t, []string{cmp.Or(b.Name, b.ID), lb.Spec.Name, fmt.Sprintf("%d/%s", l.Port, l.Protocol), string(b.Health)})
+				}
+			}
+		}
 	}
 	return t
 }

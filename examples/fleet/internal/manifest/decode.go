@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -65,10 +66,14 @@ func (d *decoder) list(n *yaml.Node, path string, elem reflect.Type) (json.RawMe
 	if n.Kind != yaml.SequenceNode {
 		return nil, wrongType(n, path, "a list")
 	}
+	// A long list is common only in an extension, or on one line. Neither needs a line for each item.
+	line := d.lines[path]
 	items := make([]json.RawMessage, len(n.Content))
 	for i, item := range n.Content {
-		at := fmt.Sprintf("%s[%d]", path, i)
-		d.lines[at] = item.Line
+		at := path + "[" + strconv.Itoa(i) + "]"
+		if elem != untyped && item.Line != line {
+			d.lines[at] = item.Line
+		}
 		var err error
 		if items[i], err = d.value(item, at, elem); err != nil {
 			return nil, err

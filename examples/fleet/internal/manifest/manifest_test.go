@@ -152,7 +152,7 @@ var faults = []struct {
 	{"bad set", "owner: a\nset: -b\n", 2, `set: "-b" must be`},
 	{"no name", group + "  - size: 1\n", 4, "nodeGroups[1]: name is missing"},
 	{"repeated name", group + "  - name: web\n", 4, `node group "web" is repeated: it is also on line 3`},
-	{"unknown key", group + "    sise: 3\n", 4, `unknown key "sise": the keys are bounds, extensions, name`},
+	{"unknown key", group + "    sise: 3\n", 4, `unknown key "sise": the keys are bootstrap, bounds, extensions`},
 	{"key in another case", "owner: demo\nnode_group: []\n", 2, `did you mean "nodeGroups"?`},
 	{"unknown key in our extension", group + "    extensions:\n      own:\n        bogus: 1\n", 6, `unknown key "bogus"`},
 	{"repeated key", group + "    size: 1\n    size: 2\n", 5, `repeated key "size": it is a duplicate of line 4`},
