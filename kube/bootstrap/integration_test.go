@@ -3,9 +3,11 @@
 package bootstrap_test
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,7 +37,9 @@ func grant(t *testing.T, c *kubetest.Cluster, user, namespace, verb, resource st
 }
 
 func kubeadm(t *testing.T, dryRunDir string, args ...string) string {
-	cmd := exec.CommandContext(t.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kubeadm"), args...)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kubeadm"), args...)
 	cmd.Env = append(os.Environ(), "KUBEADM_JOIN_DRYRUN_DIR="+dryRunDir)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
@@ -63,10 +67,18 @@ func TestIntegrationJoin(t *testing.T) {
 	t.Run("kubeadm discovers the cluster", func(t *testing.T) {
 		dir := t.TempDir()
 		data := userData(t, 0)
+		// In a dry run kubeadm does not wait for the signature: it would go on with a made-up cluster.
+		require.EventuallyWithT(t, func(collect *assert.CollectT) {
+			info, err := c.Client.CoreV1().ConfigMaps(metav1.NamespacePublic).Get(t.Context(), "cluster-info", metav1.GetOptions{})
+			require.NoError(collect, err)
+			assert.Contains(collect, info.Data, "jws-kubeconfig-"+tokenText.FindString(data)[:6])
+		}, time.Minute, 100*time.Millisecond)
 		config := filepath.Join(t.TempDir(), "join.json")
-		require.NoError(t, os.WriteFile(config, []byte(configLine.FindString(data)), 0o600))
+		// With a socket named, kubeadm does not look for the machine's container runtime.
+		line := strings.Replace(configLine.FindString(data), `"nodeRegistration":{`, `"nodeRegistration":{"criSocket":"unix://`+dir+`/none.sock",`, 1)
+		require.NoError(t, os.WriteFile(config, []byte(line), 0o600))
 
-		output := kubeadm(t, dir, "join", "phase", "kubelet-start", "--dry-run", "--config", config, "--cri-socket", "unix://"+dir+"/none.sock", "-v=1")
+		output := kubeadm(t, dir, "join", "phase", "kubelet-start", "--dry-run", "--config", config, "-v=1")
 		assert.Contains(t, output, "signature and contents are valid and TLS certificate validates against pinned roots")
 		written := func(name string) string {
 			found, err := filepath.Glob(filepath.Join(dir, "*", name))
