@@ -177,6 +177,9 @@ func (s *server) describe(n notes) provider.Instance {
 	if !reflect.ValueOf(ext).IsZero() {
 		in.Spec.Extensions = provider.Extend(ext)
 	}
+	if in.Status.State == provider.StateStopped {
+		in.Status.Suspended = slices.Contains([]string{"PAUSED", "SUSPENDED", "RESCUE"}, s.Status)
+	}
 	if in.Status.State == provider.StateFailed {
 		in.Status.Error = classifyFault(cmp.Or(s.Fault, &fault{}).Message)
 		in.Status.NeverRan = string(s.LaunchedAt) == "null"

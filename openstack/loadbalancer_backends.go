@@ -31,7 +31,8 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 			return nil, err
 		}
 		unreachable := !address.IsValid() && len(t.Addresses) > 0
-		if unreachable && !t.KeepOnly {
+		required := !t.KeepOnly && !t.Optional
+		if unreachable && required {
 			return nil, noUsableAddress(t, memberSubnet)
 		}
 		backends[i] = backend{

@@ -67,7 +67,7 @@ func (l *LoadBalancerClient) ensureTask(c *call, spec LoadBalancerSpec) *balance
 	if spec.Backends != nil {
 		maps.Copy(o.claims, setBackends(*spec.Backends).claims())
 	}
-	t := l.newBalancerTask(c, o, scope{adopt: c.adopt})
+	t := l.newBalancerTask(c, o, scope{adopt: c.adopt, adoptID: c.adoptID})
 	t.wanted.Spec = &spec
 	if spec.Backends != nil {
 		t.change = setBackends(*spec.Backends)

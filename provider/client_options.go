@@ -72,8 +72,10 @@ type callOptions struct {
 	finishWrites          bool
 	ignoreLoadBalancers   bool
 	sweepUnrecorded       bool
+	skipUnusableBackends  bool
 	version               *string
 	set                   string
+	adoptID               string
 	handlers              []func(Event)
 }
 
@@ -114,6 +116,11 @@ func AllowReplace() CallOption { return func(o *callOptions) { o.allowReplace = 
 // may still be backends.
 func IgnoreLoadBalancers() CallOption { return func(o *callOptions) { o.ignoreLoadBalancers = true } }
 
+// SkipUnusableBackends lets a call on a load balancer leave out the named
+// instances that it cannot reach, such as those on another network. Without it
+// one such instance is [ErrInvalid], and no backend changes.
+func SkipUnusableBackends() CallOption { return func(o *callOptions) { o.skipUnusableBackends = true } }
+
 // SweepUnrecorded lets Sweep delete the machines of node groups that have no
 // record. They may be serving: if the record was merely lost, ensure the group instead.
 func SweepUnrecorded() CallOption { return func(o *callOptions) { o.sweepUnrecorded = true } }
@@ -121,6 +128,16 @@ func SweepUnrecorded() CallOption { return func(o *callOptions) { o.sweepUnrecor
 // Adopt lets Ensure take over a resource of that name that has no owner, or a
 // node group whose record does not yet say which project and region it is for.
 func Adopt() CallOption { return func(o *callOptions) { o.adopt = true } }
+
+// AdoptID is [Adopt] for the load balancer with this ID of the cloud's, whatever it is
+// called now. If the owner has none of the spec's name, Ensure gives that one the name, and
+// Get with [IncludeUnowned] returns it. It is [ErrUnsupported] without [Capabilities.AdoptsByID].
+func AdoptID(id string) CallOption {
+	return func(o *callOptions) {
+		o.adopt = true
+		o.adoptID = id
+	}
+}
 
 // IncludeUnowned makes Get and List return resources without the owner's mark too.
 func IncludeUnowned() CallOption { return func(o *callOptions) { o.includeUnowned = true } }

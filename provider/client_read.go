@@ -117,7 +117,11 @@ func get[R resource[R], G any](ctx context.Context, client *Client, driver Drive
 			return nil, err
 		}
 		found, err := read(ctx, c, func(ctx context.Context) (*R, error) {
-			view, err := present(driver.Read(ctx, ReadRequest{Owner: client.Owner(), Name: ref.Name, IncludeUnowned: c.includeUnowned}))
+			request := ReadRequest{Owner: client.Owner(), Name: ref.Name, IncludeUnowned: c.includeUnowned}
+			if c.includeUnowned {
+				request.AdoptID = c.adoptID
+			}
+			view, err := present(driver.Read(ctx, request))
 			if err != nil {
 				return nil, err
 			}

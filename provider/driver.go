@@ -192,6 +192,9 @@ type ReadRequest struct {
 	// IncludeUnowned asks, if the owner has none of that name, for another's,
 	// preferably one with no owner.
 	IncludeUnowned bool
+	// AdoptID comes with IncludeUnowned, under [Capabilities.AdoptsByID]. If the owner has no load balancer
+	// of that name, it asks for the one with this ID in place of any namesake. Adopting that one renames it.
+	AdoptID string
 	// BackendsOnly promises that the goal will concern a load balancer's backends
 	// alone. Only its marks, state, name, and the spec's Backends, WarmUp and Drain need be observed.
 	BackendsOnly bool

@@ -28,6 +28,8 @@ type Capabilities struct {
 	// and has no address, and the backends of [Targets.UnreadNodeGroups]. Without
 	// it, a load balancer is not changed while one of its backends cannot be read.
 	KeepsUnreadBackends bool
+	// AdoptsByID says that the driver honours [ReadRequest.AdoptID].
+	AdoptsByID bool
 
 	// NativeRollouts says that the cloud rolls and drains a group by itself, so
 	// the member hooks play no part in a roll.

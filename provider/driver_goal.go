@@ -145,6 +145,8 @@ type Target struct {
 	// to add it: it is leaving, is not yet running, or could not be read. In the
 	// last case there are no Addresses, and only one of Name and ProviderID may be known.
 	KeepOnly bool
+	// Optional says that if the load balancer cannot reach the machine, the driver is to go on without it.
+	Optional bool
 }
 
 // Step is a driver's answer to a goal. The goal is reached when a step has no

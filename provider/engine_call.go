@@ -95,6 +95,10 @@ func (c *call) validate() error {
 			return err
 		}
 	}
+	canAdoptByID := c.Resource.Kind == KindLoadBalancer && c.client.capabilities.AdoptsByID
+	if c.adoptID != "" && !canAdoptByID {
+		return Errorf(ErrUnsupported, "%s cannot adopt this by ID", c.client.capabilities.Name)
+	}
 	if c.set != "" {
 		return validateMark("set", c.set)
 	}

@@ -18,6 +18,8 @@ type scope struct {
 	backendsOnly  bool
 	// providerID is set for an instance that is read by ID.
 	providerID string
+	// adoptID is set for a load balancer that is adopted by ID.
+	adoptID string
 }
 
 // sharedViews is what all calls know about the reads of one resource. Apart

@@ -178,6 +178,9 @@ type InstanceStatus struct {
 	// StartedAt is when the machine began to run, where the cloud says. Without
 	// it, a load balancer's WarmUp counts from when a client first sees it run.
 	StartedAt time.Time `json:"startedAt,omitzero"`
+	// Suspended says that State is Stopped, but the machine was not shut down: it is
+	// paused, suspended or being rescued, and may still hold its volumes.
+	Suspended bool `json:"suspended,omitempty"`
 	// Error says why State is Failed.
 	Error *Error `json:"error,omitempty"`
 	// NeverRan says that the machine failed while it was being built. It holds

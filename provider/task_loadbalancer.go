@@ -34,6 +34,7 @@ func (t *balancerTask) read(ctx context.Context) (LoadBalancerView, error) {
 	client := t.job.call.client
 	s := t.job.views.scope
 	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: s.adopt, BackendsOnly: s.backendsOnly && !t.needsBackends}
+	request.AdoptID = s.adoptID
 	view, err := readToChange(ctx, client.LoadBalancers.driver, client.capabilities.LoadBalancers, request)
 	if err != nil || !request.BackendsOnly {
 		return view, err
@@ -56,6 +57,7 @@ func (t *balancerTask) buildGoal(ctx context.Context, current *LoadBalancer) (Lo
 
 	r := &resolver{finder: instanceFinder{client: t.job.call.client}, present: now, required: t.required, given: t.given}
 	r.warmUp = t.newWarmUp(current)
+	r.skipUnusable = t.job.call.skipUnusableBackends
 	t.resolver = r
 	var err error
 	r.backends, err = t.change.apply(ctx, &r.finder, current)

@@ -65,6 +65,8 @@ type resolver struct {
 	backends, present, required Backends
 	given                       givenGroup
 	warmUp                      warmUp
+	// skipUnusable makes the named instances optional.
+	skipUnusable bool
 
 	mu      sync.Mutex
 	targets *Targets
@@ -247,6 +249,7 @@ func (r *resolver) instanceTarget(ctx context.Context, ref string) (*Target, err
 	target := targetOf(in)
 	target.Ref = ref
 	target.KeepOnly = !r.mayJoin(in)
+	target.Optional = r.skipUnusable
 	if target.KeepOnly && required && in.Status.State == StatePending {
 		r.unborn = ref
 	}

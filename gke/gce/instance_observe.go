@@ -25,6 +25,7 @@ func (d instances) observe(machine *compute.Instance) provider.Instance {
 			ID:          decimal(machine.Id),
 			ProviderID:  d.zonal(zone, ofInstances, machine.Name).ProviderID(),
 			State:       gcp.State(machine.Status),
+			Suspended:   machine.Status == "SUSPENDED",
 			Zone:        zone,
 			Region:      d.region,
 			Addresses:   gcp.Addresses(machine),

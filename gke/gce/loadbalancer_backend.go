@@ -250,6 +250,9 @@ func namedAfter(name, group string) bool {
 
 func (r *backendReader) addEndpoint(p *backendPlan, t provider.Target, machine *compute.Instance, network gcp.Resource) error {
 	nic := interfaceOn(network, machine.NetworkInterfaces)
+	if nic < 0 && t.Optional {
+		return nil
+	}
 	if nic < 0 {
 		return provider.Invalid(string(provider.FieldBackendInstances), "instance %q is not on network %q", machine.Name, network.Name)
 	}
