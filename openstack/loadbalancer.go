@@ -141,6 +141,8 @@ func (d *loadBalancerDriver) find(ctx context.Context, req provider.ReadRequest,
 	case len(ours) > 0:
 		v.balancer = &ours[0]
 		v.twins = ours[1:]
+	case req.AdoptID != "":
+		return v, v.findByID(ctx, req.AdoptID)
 	case !req.IncludeUnowned || len(found) == 0:
 	case len(unowned) > 1:
 		return nil, provider.Errorf(provider.ErrConflict, "%d load balancers with no owner have that name", len(unowned))

@@ -113,7 +113,7 @@ func (plan listenerPlan) updateListener(l *listener, sharesPool bool) []edit {
 	if !sameSet(tagged, l.Tags) {
 		changed["tags"] = tagged
 	}
-	if cidrs := plan.allowedCIDRs(); !sameSet(l.AllowedCIDRs, cidrs) {
+	if cidrs := plan.allowedCIDRs(); !sameSet(l.AllowedCIDRs, cidrs) && !sameSet(l.sourceRanges(), cidrs) {
 		changed["allowed_cidrs"] = append([]string{}, cidrs...)
 	}
 	if !l.Enabled {

@@ -130,7 +130,7 @@ func describeListener(lb *provider.LoadBalancer, l *listener, p *pool) {
 	spec := provider.Listener{Protocol: l.transport(), Port: l.Port, BackendPort: l.Port}
 	status := provider.ListenerStatus{Protocol: spec.Protocol, Port: l.Port, ID: l.ID, PoolID: l.PoolID}
 	if len(lb.Spec.Listeners) == 0 && len(l.AllowedCIDRs) > 0 {
-		lb.Spec.SourceRanges = slices.Sorted(slices.Values(l.AllowedCIDRs))
+		lb.Spec.SourceRanges = slices.Sorted(slices.Values(l.sourceRanges()))
 	}
 	if l.Tags.sets(attrIdleTimeout) {
 		spec.IdleTimeout = fromMilliseconds(min(l.ClientData, l.MemberData))

@@ -48,6 +48,9 @@ func (v *balancerView) ensure(ctx context.Context, goal provider.LoadBalancerGoa
 	if err != nil {
 		return provider.Step{}, err
 	}
+	if v.adoptsByID() {
+		return v.takeOver(ctx, goal, want)
+	}
 	if b == nil || b.Status == pendingDelete {
 		creation, err := v.creation(ctx, goal, want)
 		if b != nil {

@@ -68,6 +68,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 		c.PortMapping = true
 		c.MixedProtocols = true
 		c.KeepsUnreadBackends = true
+		c.AdoptsByID = true
 		c.HealthChecks = []provider.Protocol{provider.TCP, provider.UDP, provider.HTTP, provider.HTTPS}
 	}
 	return c
