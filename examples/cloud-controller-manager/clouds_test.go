@@ -159,3 +159,76 @@ func TestNodesAndAServiceOnEachCloud(t *testing.T) {
 		})
 	}
 }
+
+// onGCE runs a test on an emulated project in virtual time. It gets the adapter, and a client of another owner for the machines.
+func onGCE(t *testing.T, config ccm.Config, test func(t *testing.T, adapter *ccm.Cloud, client, machines *provider.Client)) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud, err := emulatedGCE(t)
+		require.NoError(t, err)
+		machines, err := provider.NewClient(cloud, provider.Options{Owner: "machines"})
+		require.NoError(t, err)
+		client, err := provider.NewClient(cloud, provider.Options{Owner: "cluster"})
+		require.NoError(t, err)
+		adapter, err := ccm.New(client, config)
+		require.NoError(t, err)
+		adapter.Initialize(nil, t.Context().Done())
+		test(t, adapter, client, machines)
+	})
+}
+
+func bootOnGCE(t *testing.T, machines *provider.Client, name, network string) *corev1.Node {
+	machine, err := machines.Instances.Ensure(t.Context(), provider.InstanceSpec{
+		Name: name, Zone: "us-central1-a", Template: provider.Template{MachineType: "e2-small", Image: "debian-12", Network: network},
+	})
+	require.NoError(t, err)
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: machine.Status.ProviderID}}
+}
+
+func TestANewNodeWaitsForItsInstancesLabels(t *testing.T) {
+	onGCE(t, ccm.Config{InstanceLabels: map[string]string{"cluster": "a"}}, func(t *testing.T, adapter *ccm.Cloud, client, machines *provider.Client) {
+		instances, _ := adapter.InstancesV2()
+		node := bootOnGCE(t, machines, "a", "private")
+		node.Spec.Taints = []corev1.Taint{{Key: api.TaintExternalCloudProvider}}
+		_, err := instances.InstanceMetadata(t.Context(), node)
+		require.ErrorIs(t, err, provider.ErrInProgress)
+
+		time.Sleep(time.Minute)
+		_, err = instances.InstanceMetadata(t.Context(), node)
+		require.NoError(t, err)
+		machine, err := client.Instances.Get(t.Context(), node.Spec.ProviderID)
+		require.NoError(t, err)
+		assert.Equal(t, "a", machine.Status.Labels["cluster"])
+	})
+}
+
+// A rebuilt machine has the same provider ID, so the service controller sees no change.
+func TestAMachineRebuiltUnderItsNameReturnsToItsLoadBalancer(t *testing.T) {
+	config := ccm.Config{LoadBalancers: ccm.LoadBalancerConfig{Network: "private"}}
+	onGCE(t, config, func(t *testing.T, adapter *ccm.Cloud, client, machines *provider.Client) {
+		ctx := t.Context()
+		balancers, _ := adapter.LoadBalancer()
+		nodes := []*corev1.Node{bootOnGCE(t, machines, "a", "private"), bootOnGCE(t, machines, "b", "private"), bootOnGCE(t, machines, "elsewhere", "default")}
+		service := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", UID: "1234"},
+			Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 80}}},
+		}
+		settle(t, func() error {
+			_, err := balancers.EnsureLoadBalancer(ctx, "", service, nodes)
+			return err
+		})
+		backendsLater := func() int {
+			time.Sleep(7 * time.Minute)
+			balancer, err := client.LoadBalancers.Get(ctx, balancers.GetLoadBalancerName(ctx, "", service))
+			require.NoError(t, err)
+			return len(balancer.Status.Listeners[0].Backends)
+		}
+		require.Equal(t, 2, backendsLater())
+
+		for _, name := range []string{"a", "b"} {
+			require.NoError(t, machines.Instances.Delete(ctx, name))
+			assert.Equal(t, 1, backendsLater())
+			bootOnGCE(t, machines, name, "private")
+			assert.Equal(t, 2, backendsLater())
+		}
+	})
+}

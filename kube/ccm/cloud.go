@@ -2,52 +2,35 @@
 // [provider.Client], so that Kubernetes' own node, node-lifecycle and service
 // controllers run on any cloud that has a provider.
 //
-// Nodes are matched to instances by provider ID, and by name if they have
-// none. Each Service of type LoadBalancer gets one load balancer. No method
-// sleeps: work in progress is an [api.RetryError], and the controller calls again.
+// Nodes are matched to instances by provider ID, and by system UUID or name if
+// they have none. Each Service of type LoadBalancer gets one load balancer. No
+// method sleeps: work in progress is an [api.RetryError], and the controller
+// calls again. After [Cloud.Initialize], changes of backends finish in the background.
 package ccm
 
 import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
 
 	"github.com/muster/muster/provider"
 )
 
-// Config adjusts a [Cloud]. The zero value is usable.
-type Config struct {
-	// InstanceLabels, such as the cluster's name, are put on each Node's
-	// instance and network interfaces. They are written only when missing.
-	InstanceLabels map[string]string `json:"instanceLabels,omitempty"`
-	// LoadBalancers holds what Services do not say.
-	LoadBalancers LoadBalancerConfig `json:"loadBalancers,omitzero"`
-}
-
-// LoadBalancerConfig holds the settings of every Service's load balancer.
-type LoadBalancerConfig struct {
-	// Disabled leaves Services to another controller.
-	Disabled bool `json:"disabled,omitempty"`
-	// Network and Subnet are those of the Nodes. [AnnotationNetwork] and
-	// [AnnotationSubnet] override them.
-	Network string `json:"network,omitempty"`
-	Subnet  string `json:"subnet,omitempty"`
-	// HealthCheck probes the Nodes of Services whose external traffic policy is
-	// Cluster. The default is to connect to the node port where the cloud maps
-	// ports, and elsewhere to ask kube-proxy.
-	HealthCheck *provider.HealthCheck `json:"healthCheck,omitempty"`
-	// Extensions hold the settings of single providers. [AnnotationExtensions]
-	// replaces a provider's entry.
-	Extensions provider.Extensions `json:"extensions,omitempty"`
-}
-
 // Cloud is a [cloudprovider.Interface]. It is safe for concurrent use.
 type Cloud struct {
-	client *provider.Client
-	config Config
-	can    provider.Capabilities
+	name      string
+	instances instances
+	// balancers is nil if the cloud has none, or they are disabled.
+	balancers *loadBalancers
 }
 
-var _ cloudprovider.Interface = (*Cloud)(nil)
+var (
+	_ cloudprovider.Interface    = (*Cloud)(nil)
+	_ cloudprovider.InformerUser = (*Cloud)(nil)
+)
 
 // New returns the cloud that client manages. It makes no request. Give each
 // cluster an owner of its own.
@@ -55,43 +38,64 @@ func New(client *provider.Client, cfg Config) (*Cloud, error) {
 	if client == nil {
 		return nil, provider.Invalid("client", "is nil")
 	}
-	c := &Cloud{client: client, config: cfg, can: client.Capabilities()}
-	if err := c.instances().checkConfig(); err != nil {
+	if err := checkInstanceLabels(client, cfg.InstanceLabels); err != nil {
 		return nil, err
 	}
-	if _, ok := c.LoadBalancer(); ok {
-		if err := c.loadBalancers().checkConfig(); err != nil {
-			return nil, err
-		}
+	addresses, err := newAddressPolicy(cfg.NodeAddresses)
+	if err != nil {
+		return nil, err
 	}
+	can := client.Capabilities()
+	c := &Cloud{name: can.Name, instances: instances{client: client, labels: cfg.InstanceLabels, addresses: addresses}}
+	if can.LoadBalancers == nil || cfg.LoadBalancers.Disabled {
+		return c, nil
+	}
+	t := translator{config: cfg.LoadBalancers, can: can}
+	if err := checkLoadBalancerConfig(client, t); err != nil {
+		return nil, err
+	}
+	c.balancers = newLoadBalancers(client, t)
 	return c, nil
 }
 
-// Initialize does nothing: a Cloud needs no access to Kubernetes.
-func (c *Cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
+// Initialize starts the work that keeps backends in step with the Nodes, until
+// stop is closed. Events go through the builder's client, or with a nil builder only to the log.
+func (c *Cloud) Initialize(builder cloudprovider.ControllerClientBuilder, stop <-chan struct{}) {
+	if c.balancers == nil {
+		return
+	}
+	ctx := wait.ContextForChannel(stop)
+	if builder != nil {
+		// Under --use-service-account-credentials, this is the account that may write the Services' events.
+		c.balancers.events.sendTo(ctx, builder.ClientOrDie("service-controller"))
+	}
+	c.balancers.backends.start(ctx)
+}
+
+// SetInformers lets backends follow the changes to Nodes that the service
+// controller does not pass on, such as new labels or a machine that was rebuilt.
+func (c *Cloud) SetInformers(factory informers.SharedInformerFactory) {
+	if c.balancers != nil {
+		c.balancers.backends.watch(factory.Core().V1().Nodes())
+	}
+}
 
 // ProviderName returns the provider's name, such as "openstack".
-func (c *Cloud) ProviderName() string { return c.can.Name }
+func (c *Cloud) ProviderName() string { return c.name }
 
 // HasClusterID returns true: the client's owner marks what belongs to the cluster.
 func (c *Cloud) HasClusterID() bool { return true }
 
 // InstancesV2 serves the node and node-lifecycle controllers.
-func (c *Cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return c.instances(), true }
-
-func (c *Cloud) instances() instances { return instances{c.client, c.config.InstanceLabels} }
+func (c *Cloud) InstancesV2() (cloudprovider.InstancesV2, bool) { return c.instances, true }
 
 // LoadBalancer serves the service controller, if the cloud has load balancers
 // and they are not disabled.
 func (c *Cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) {
-	if c.can.LoadBalancers == nil || c.config.LoadBalancers.Disabled {
+	if c.balancers == nil {
 		return nil, false
 	}
-	return c.loadBalancers(), true
-}
-
-func (c *Cloud) loadBalancers() loadBalancers {
-	return loadBalancers{c.client, translator{c.config.LoadBalancers, c.can}}
+	return c.balancers, true
 }
 
 // Instances is not supported: InstancesV2 replaces it.
@@ -117,7 +121,11 @@ func (e retryError) Unwrap() []error { return []error{e.retry, e.error} }
 // requeue hands the client's timing to the controller, whose own back-off grows to minutes.
 func requeue(err error) error {
 	if after, ok := provider.RetryAfter(err); ok {
-		return retryError{err, api.NewRetryError(err.Error(), after)}
+		return retryIn(after, err)
 	}
 	return err
+}
+
+func retryIn(after time.Duration, err error) error {
+	return retryError{err, api.NewRetryError(err.Error(), after)}
 }

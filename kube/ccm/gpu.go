@@ -3,10 +3,8 @@ package ccm
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/cloud-provider/api"
 
 	"github.com/muster/muster/internal/nodelabels"
 	"github.com/muster/muster/provider"
@@ -16,8 +14,7 @@ import (
 // member's GPUs, where it would otherwise buy another machine for the same Pod.
 // The controller sets labels only as it initializes a Node, so no other costs a request.
 func gpuLabels(ctx context.Context, client *provider.Client, node *corev1.Node, instance *provider.Instance) (map[string]string, error) {
-	isNew := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == api.TaintExternalCloudProvider })
-	if !isNew || instance.Status.Membership.NodeGroup == "" {
+	if !uninitialized(node) || instance.Status.Membership.NodeGroup == "" {
 		return nil, nil
 	}
 	request := provider.MachineTypeRequest{Name: instance.Status.MachineType, Zone: instance.Status.Zone}

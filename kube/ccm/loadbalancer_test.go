@@ -100,6 +100,18 @@ func TestServicesBecomeSpecs(t *testing.T) {
 			config: ccm.LoadBalancerConfig{HealthCheck: &provider.HealthCheck{Port: 9000}},
 			want:   `listeners: [{protocol: TCP, port: 80, backendPort: 30080, healthCheck: {protocol: HTTP, port: 31000, path: /healthz}}]`,
 		},
+		{
+			name: "local traffic without HTTP checks", service: `spec: {externalTrafficPolicy: Local, healthCheckNodePort: 31000}`,
+			can:  func(c *provider.Capabilities) { c.HealthChecks = []provider.Protocol{provider.TCP} },
+			want: `listeners: [{protocol: TCP, port: 80, backendPort: 30080, healthCheck: {protocol: TCP, port: 30080}}]`,
+		},
+		{name: "no checks", config: ccm.LoadBalancerConfig{DisableHealthChecks: true}, want: `listeners: [{protocol: TCP, port: 80, backendPort: 30080}]`},
+		{
+			name: "a check by annotation all the same", config: ccm.LoadBalancerConfig{DisableHealthChecks: true},
+			service: `metadata: {annotations: {loadbalancer.openstack.org/enable-health-monitor: "true"}}`,
+			want:    `listeners: [{protocol: TCP, port: 80, backendPort: 30080, healthCheck: {protocol: TCP, port: 30080}}]`,
+		},
+		{name: "an open firewall", config: ccm.LoadBalancerConfig{OpenFirewall: true}, want: `openFirewall: true`},
 		{name: "affinity", service: `spec: {sessionAffinity: ClientIP}`, want: `sessionAffinity: ClientIP`},
 		{name: "internal", service: `metadata: {annotations: {muster/internal: "true"}}`, want: `internal: true`},
 		{
@@ -263,6 +275,7 @@ func TestBackends(t *testing.T) {
 	}{
 		{nodes: []string{"a", "named"}, want: []string{"a", "named"}},
 		{nodes: []string{"a", "uninitialized"}, want: []string{"a"}},
+		{nodes: []string{"uninitialized"}, want: []string{"first"}},
 		{nodes: []string{"a", "foreign"}, want: []string{"a"}},
 		{nodes: []string{"a", "named", "gone", "virtual"}, want: []string{"a", "named"}},
 		{nodes: []string{"foreign"}, want: []string{"first"}, err: "no node is on this cloud"},

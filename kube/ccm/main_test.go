@@ -10,6 +10,9 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
 
@@ -20,30 +23,66 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// world is the adapter on the mock.
+// world is the adapter on a cloud.
 type world struct {
 	*testing.T
-	cloud  *mock.Cloud
-	client *provider.Client
+	// cloud is nil unless the cloud is the mock.
+	cloud   *mock.Cloud
+	client  *provider.Client
+	adapter *ccm.Cloud
 	cloudprovider.InstancesV2
 	cloudprovider.LoadBalancer
+	// kube is set by initialize.
+	kube *fake.Clientset
 }
 
-// run runs a subtest in virtual time.
+// run runs a subtest on the mock, in virtual time.
 func run(t *testing.T, name string, cloud mock.Config, config ccm.Config, test func(*world)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{T: t, cloud: mock.New(cloud)}
-			var err error
-			w.client, err = provider.NewClient(w.cloud, provider.Options{Owner: "test"})
-			require.NoError(t, err)
-			adapter, err := ccm.New(w.client, config)
-			require.NoError(t, err)
-			w.InstancesV2, _ = adapter.InstancesV2()
-			w.LoadBalancer, _ = adapter.LoadBalancer()
+			w.start(w.cloud, config)
 			test(w)
 		})
 	})
+}
+
+// start stands for a new process.
+func (w *world) start(cloud provider.Provider, config ccm.Config) {
+	var err error
+	w.client, err = provider.NewClient(cloud, provider.Options{Owner: "test"})
+	require.NoError(w, err)
+	w.adapter, err = ccm.New(w.client, config)
+	require.NoError(w, err)
+	w.InstancesV2, _ = w.adapter.InstancesV2()
+	w.LoadBalancer, _ = w.adapter.LoadBalancer()
+}
+
+// builder hands every controller the same client.
+type builder struct {
+	cloudprovider.ControllerClientBuilder
+	kube kubernetes.Interface
+}
+
+func (b builder) ClientOrDie(string) kubernetes.Interface { return b.kube }
+
+// initialize starts the adapter's background work, as the command does.
+func (w *world) initialize() {
+	w.kube = fake.NewClientset()
+	w.adapter.Initialize(builder{kube: w.kube}, w.Context().Done())
+}
+
+// events returns each event so far, as "Warning Reason: message".
+func (w *world) events() (all []string) {
+	synctest.Wait()
+	for _, action := range w.kube.Actions() {
+		if create, ok := action.(clienttesting.CreateAction); ok {
+			if event, ok := create.GetObject().(*corev1.Event); ok {
+				all = append(all, event.Type+" "+event.Reason+": "+event.Message)
+			}
+		}
+	}
+	return all
 }
 
 func node(name, providerID string) *corev1.Node {

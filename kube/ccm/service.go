@@ -1,12 +1,11 @@
 package ccm
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,43 +14,85 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// The annotations that a Service may have.
-const (
-	// AnnotationInternal set to "true" keeps the address inside the network.
-	AnnotationInternal = "muster/internal"
-	// AnnotationNetwork names the load balancer's network.
-	AnnotationNetwork = "muster/network"
-	// AnnotationSubnet names the load balancer's subnet.
-	AnnotationSubnet = "muster/subnet"
-	// AnnotationExtensions holds [provider.Extensions] as JSON.
-	AnnotationExtensions = "muster/extensions"
-)
-
-const (
-	kubeProxyHealthPort = 10256
-	kubeProxyHealthPath = "/healthz"
-)
-
 // translator turns Services into load balancer specs. It makes no request.
 type translator struct {
 	config LoadBalancerConfig
 	can    provider.Capabilities
 }
 
-// loadBalancerName includes the UID, so that two clusters that share an owner
-// by mistake do not take each other's load balancers. It must never change.
-func loadBalancerName(service *corev1.Service) string {
-	return provider.Name(service.Namespace, service.Name, string(service.UID))
+// concessions are what a translation gives up, so that the cloud will accept it.
+type concessions struct {
+	// current is the load balancer that serves the Service, where that has been looked up.
+	current *provider.LoadBalancer
+	// ignored holds the keys of annotations whose settings stay as current has them.
+	ignored []string
+	// checkNodePorts says that the cloud refused to check the Service's healthCheckNodePort.
+	checkNodePorts bool
 }
 
-// spec describes the Service's load balancer, without its backends.
-func (t translator) spec(service *corev1.Service) (provider.LoadBalancerSpec, error) {
+// translation is what a Service asks for.
+type translation struct {
+	// spec has no backends.
+	spec provider.LoadBalancerSpec
+	// exposure is what the Service's own annotations say of spec.Internal.
+	exposure exposure
+	// hostname, if set, is reported in place of the address.
+	hostname string
+
+	// The rest is gathered from annotations, and then goes into spec.
+	networkAnnotated bool
+	proxyProtocol    provider.ProxyProtocol
+	check            checkSettings
+	extension        extensionSettings
+}
+
+func (t translator) translate(service *corev1.Service, given concessions) (*translation, error) {
+	exposure, err := exposureOf(service.Annotations)
+	if err != nil {
+		return nil, err
+	}
+	w := &translation{spec: t.baseSpec(service), exposure: exposure}
+	w.spec.Internal = exposure.isInternal(t.config.Internal)
+	if w.spec.SourceRanges, err = sourceRanges(service, w.spec.IPFamily == provider.IPv6); err != nil {
+		return nil, err
+	}
+	if isTakenOver(service, given.current) {
+		w.keepInheritance(given.current)
+	}
+	if err := w.applyOpenStackAnnotations(service.Annotations, t.can, given); err != nil {
+		return nil, err
+	}
+	if err := w.applyOwnAnnotations(service.Annotations); err != nil {
+		return nil, err
+	}
+	if w.spec.Extensions, err = w.extension.mergeInto(w.spec.Extensions); err != nil {
+		return nil, err
+	}
+	for i := range service.Spec.Ports {
+		listener, err := t.listener(service, i)
+		if err != nil {
+			return nil, err
+		}
+		if listener.Protocol == provider.TCP {
+			listener.ProxyProtocol = w.proxyProtocol
+		}
+		if listener.HealthCheck, err = t.healthCheck(service, listener, w.check, given); err != nil {
+			return nil, err
+		}
+		w.spec.Listeners = append(w.spec.Listeners, listener)
+	}
+	return w, nil
+}
+
+// baseSpec holds what needs neither an annotation nor a check.
+func (t translator) baseSpec(service *corev1.Service) provider.LoadBalancerSpec {
 	spec := provider.LoadBalancerSpec{
-		Name:       loadBalancerName(service),
-		Network:    t.config.Network,
-		Subnet:     t.config.Subnet,
-		Address:    service.Spec.LoadBalancerIP,
-		Extensions: t.config.Extensions,
+		Name:         loadBalancerName(service),
+		Network:      t.config.Network,
+		Subnet:       t.config.Subnet,
+		Address:      service.Spec.LoadBalancerIP,
+		OpenFirewall: t.config.OpenFirewall,
+		Extensions:   t.config.Extensions,
 	}
 	if t.can.LoadBalancers.Has(provider.FieldDescription) {
 		spec.Description = "Kubernetes Service " + service.Namespace + "/" + service.Name
@@ -65,50 +106,8 @@ func (t translator) spec(service *corev1.Service) (provider.LoadBalancerSpec, er
 		// Unset would leave affinity on after the Service has turned it off.
 		spec.SessionAffinity = provider.SessionAffinityNone
 	}
-	err := annotate(&spec, service.Annotations)
-	if err != nil {
-		return spec, err
-	}
-	if spec.SourceRanges, err = sourceRanges(service, spec.IPFamily == provider.IPv6); err != nil {
-		return spec, err
-	}
-	spec.Listeners, err = t.listeners(service)
-	return spec, err
+	return spec
 }
-
-func annotate(spec *provider.LoadBalancerSpec, annotations map[string]string) error {
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		value := annotations[key]
-		switch key {
-		case AnnotationInternal:
-			internal, err := strconv.ParseBool(value)
-			if err != nil {
-				return provider.Invalid(annotationField(key), "%q is neither true nor false", value)
-			}
-			spec.Internal = internal
-		case AnnotationNetwork:
-			spec.Network = value
-			// The configured subnet is in the configured network.
-			spec.Subnet = annotations[AnnotationSubnet]
-		case AnnotationSubnet:
-			spec.Subnet = value
-		case AnnotationExtensions:
-			extensions := maps.Clone(spec.Extensions)
-			if json.Unmarshal([]byte(value), &extensions) != nil {
-				return provider.Invalid(annotationField(key), "must be a JSON object with a key for each provider")
-			}
-			spec.Extensions = extensions
-		default:
-			// A misspelt "internal" must not end in a public address.
-			if strings.HasPrefix(key, "muster/") {
-				return provider.Invalid(annotationField(key), "no such annotation")
-			}
-		}
-	}
-	return nil
-}
-
-func annotationField(key string) string { return "metadata.annotations[" + key + "]" }
 
 // sourceRanges returns the Service's ranges of the load balancer's family, or none for everyone.
 func sourceRanges(service *corev1.Service, ipv6 bool) ([]string, error) {
@@ -141,63 +140,31 @@ func sourceRanges(service *corev1.Service, ipv6 bool) ([]string, error) {
 	return ranges, nil
 }
 
-func (t translator) listeners(service *corev1.Service) ([]provider.Listener, error) {
-	var listeners []provider.Listener
-	for i, port := range service.Spec.Ports {
-		listener := provider.Listener{Protocol: provider.TCP, Port: int(port.Port)}
-		switch port.Protocol {
-		case corev1.ProtocolTCP, "":
-		case corev1.ProtocolUDP:
-			listener.Protocol = provider.UDP
-		default:
-			return nil, provider.Unsupported(fmt.Sprintf("spec.ports[%d].protocol", i), "%s is neither TCP nor UDP", port.Protocol)
-		}
-		// A cloud that cannot map ports delivers packets as they are, and kube-proxy knows the address.
-		if t.can.PortMapping {
-			if port.NodePort == 0 {
-				return nil, provider.Invalid(fmt.Sprintf("spec.ports[%d].nodePort", i),
-					"load balancers on %s need one: leave allocateLoadBalancerNodePorts on", t.can.Name)
-			}
-			listener.BackendPort = int(port.NodePort)
-		}
-		var err error
-		if listener.HealthCheck, err = t.healthCheck(service, listener.Protocol); err != nil {
-			return nil, err
-		}
-		listeners = append(listeners, listener)
+// listener describes one of the Service's ports, without its health check.
+func (t translator) listener(service *corev1.Service, index int) (provider.Listener, error) {
+	port := service.Spec.Ports[index]
+	listener := provider.Listener{Protocol: provider.TCP, Port: int(port.Port)}
+	switch port.Protocol {
+	case corev1.ProtocolTCP, "":
+	case corev1.ProtocolUDP:
+		listener.Protocol = provider.UDP
+	default:
+		return listener, provider.Unsupported(fmt.Sprintf("spec.ports[%d].protocol", index), "%s is neither TCP nor UDP", port.Protocol)
 	}
-	return listeners, nil
+	// A cloud that cannot map ports delivers packets as they are, and kube-proxy knows the address.
+	if !t.can.PortMapping {
+		return listener, nil
+	}
+	if port.NodePort == 0 {
+		return listener, provider.Invalid(fmt.Sprintf("spec.ports[%d].nodePort", index),
+			"load balancers on %s need one: leave allocateLoadBalancerNodePorts on", t.can.Name)
+	}
+	listener.BackendPort = int(port.NodePort)
+	return listener, nil
 }
 
-// healthCheck is all that keeps traffic from a dead Node: the service controller passes on Nodes that are not ready.
-func (t translator) healthCheck(service *corev1.Service, protocol provider.Protocol) (*provider.HealthCheck, error) {
-	if servicehelpers.NeedsHealthCheck(service) {
-		path, port := servicehelpers.GetServiceHealthCheckPathPort(service)
-		if !t.canCheck(provider.HTTP) {
-			return nil, provider.Unsupported("spec.externalTrafficPolicy", "Local needs an HTTP health check, which %s lacks", t.can.Name)
-		}
-		if port == 0 {
-			return nil, provider.Invalid("spec.healthCheckNodePort", "the external traffic policy Local needs one")
-		}
-		return &provider.HealthCheck{Protocol: provider.HTTP, Port: int(port), Path: path}, nil
-	}
-	switch {
-	case t.config.HealthCheck != nil:
-		return new(*t.config.HealthCheck), nil
-	case t.can.PortMapping && t.canCheck(protocol):
-		return &provider.HealthCheck{Protocol: protocol}, nil
-	case !t.can.PortMapping && t.canCheck(provider.HTTP):
-		return &provider.HealthCheck{Protocol: provider.HTTP, Port: kubeProxyHealthPort, Path: kubeProxyHealthPath}, nil
-	}
-	return nil, nil
-}
-
-func (t translator) canCheck(protocol provider.Protocol) bool {
-	return t.can.LoadBalancers.Has(provider.FieldHealthCheck) && slices.Contains(t.can.HealthChecks, protocol)
-}
-
-// inServiceTerms renames the field of an error about a spec to the one that the user wrote.
-func inServiceTerms(err error) error {
+// inServiceTerms renames the field of an error about the spec to the one that the user wrote.
+func (w *translation) inServiceTerms(err error) error {
 	e := provider.AsError(err)
 	if e == nil {
 		return nil
@@ -208,7 +175,7 @@ func inServiceTerms(err error) error {
 		provider.FieldIPFamily:        "spec.ipFamilies",
 		provider.FieldSessionAffinity: "spec.sessionAffinity",
 		provider.FieldSourceRanges:    "spec.loadBalancerSourceRanges",
-		provider.FieldInternal:        annotationField(AnnotationInternal),
+		provider.FieldInternal:        annotationField(cmp.Or(w.exposure.internalBy, AnnotationInternal)),
 	}[provider.Field(root)]
 	if !ok {
 		return err
