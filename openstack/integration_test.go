@@ -49,6 +49,7 @@ func (o *outsider) partsOf(owner string) (parts []providertest.Part) {
 		{o.octavia, "lbaas/pools", "pools", url.Values{"tags": {mark}}},
 		{o.neutron, "floatingips", "floatingips", url.Values{"fields": {"id", "description"}}},
 		{o.neutron, "ports", "ports", url.Values{"fields": {"id", "description"}}},
+		{o.neutron, "security-groups", "security_groups", url.Values{"fields": {"id", "description"}}},
 		{o.glance, "images", "images", url.Values{"os_hidden": {"true"}, "tag": {mark}}},
 	} {
 		items, err := list(o.ctx, c.service, c.collection, c.key, c.filter, func(i *item) bool {
