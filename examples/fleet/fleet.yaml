@@ -17,6 +17,9 @@ nodeGroups:
       userData: |
         #cloud-config
         packages: [nginx]
+        write_files:
+          - path: /etc/nginx/conf.d/web.conf
+            content: "server { listen 8080; return 200 'hello'; }"
 
 instances:
   - name: bastion
@@ -26,7 +29,9 @@ instances:
 loadBalancers:
   - name: web
     network: private
+    openFirewall: true
+    warmUp: 5s # Make it as long as your image takes to listen.
+    drain: 5s  # Make it longer than your longest request.
     listeners:
       - {protocol: TCP, port: 80, backendPort: 8080, healthCheck: {protocol: HTTP, path: /healthz}}
-      - {protocol: TCP, port: 443, backendPort: 8443}
     backends: {nodeGroups: [web]}
