@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/muster/muster/provider"
 )
@@ -24,12 +26,19 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 			return nil, err
 		}
 	}
+	vipPrefix := sync.OnceValues(func() (netip.Prefix, error) { return r.vipPrefix(ctx, b) })
 	backends := make([]backend, len(targets))
 	for i, t := range targets {
-		address, err := r.backendAddress(ctx, b, t, named)
-		if err != nil {
-			return nil, err
+		usable := usableAddresses(t, b, named)
+		if len(usable) > 1 && named.ID == "" {
+			own, err := vipPrefix()
+			if err != nil {
+				return nil, err
+			}
+			// One in the VIP's subnet is best.
+			usable = usable[max(slices.IndexFunc(usable, own.Contains), 0):]
 		}
+		address := cmp.Or(usable...)
 		unreachable := !address.IsValid() && len(t.Addresses) > 0
 		required := !t.KeepOnly && !t.Optional
 		if unreachable && required {
@@ -48,10 +57,8 @@ func (r *resolver) backendsOf(ctx context.Context, b *balancer, targets []provid
 	return backends, err
 }
 
-// backendAddress returns the target's address in the named subnet. If that is unset, it returns
-// one in the VIP's subnet, or else the first of the VIP's family. It is unset if there is none.
-func (r *resolver) backendAddress(ctx context.Context, b *balancer, t provider.Target, named subnet) (netip.Addr, error) {
-	var usable []netip.Addr
+// usableAddresses returns the target's internal addresses in the named subnet, or if that is unset those of the VIP's family.
+func usableAddresses(t provider.Target, b *balancer, named subnet) (usable []netip.Addr) {
 	for _, a := range t.Addresses {
 		suits := a.IP.Is6() == b.VIP.Is6()
 		if named.ID != "" {
@@ -61,14 +68,7 @@ func (r *resolver) backendAddress(ctx context.Context, b *balancer, t provider.T
 			usable = append(usable, a.IP)
 		}
 	}
-	switch {
-	case len(usable) == 0:
-		return netip.Addr{}, nil
-	case len(usable) == 1 || named.ID != "":
-		return usable[0], nil
-	}
-	own, err := r.vipPrefix(ctx, b)
-	return usable[max(slices.IndexFunc(usable, own.Contains), 0)], err
+	return usable
 }
 
 func noUsableAddress(t provider.Target, memberSubnet string) error {

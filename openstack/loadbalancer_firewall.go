@@ -9,6 +9,7 @@ package openstack
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -72,21 +73,24 @@ func (r *resolver) sourcesOf(ctx context.Context, b *balancer, backends []backen
 	}
 	usual := cmp.Or(b.Tags.value(tagMemberSubnet), b.SubnetID)
 	var subnets []string
-	if len(backends) == 0 && !b.Tags.flag(tagExternalVIP) {
+	if len(backends) == 0 {
 		subnets = append(subnets, usual)
 	}
 	for _, be := range backends {
-		if be.address.IsValid() || !b.Tags.flag(tagExternalVIP) {
-			subnets = append(subnets, cmp.Or(be.subnetID, usual))
-		}
+		subnets = append(subnets, cmp.Or(be.subnetID, usual))
 	}
 	slices.Sort(subnets)
 	for _, ref := range slices.Compact(subnets) {
+		external := ref == b.SubnetID && b.Tags.flag(tagExternalVIP)
 		s, err := r.subnet(ctx, string(provider.FieldOpenFirewall), ref)
-		if err != nil {
+		switch {
+		case external && errors.Is(err, provider.ErrInvalid):
+			// The external subnet is hidden, and stands only for backends whose own is not known.
+		case err != nil:
 			return nil, err
+		default:
+			sources = append(sources, s.CIDR)
 		}
-		sources = append(sources, s.CIDR)
 	}
 	return sources, nil
 }

@@ -162,6 +162,37 @@ func TestTheFirewallTurnsOnAndOffForBackendsManagedElsewhere(t *testing.T) {
 	})
 }
 
+func TestTheFirewallSurvivesAnEnsureOfTheInstance(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		o := w.outsider()
+		o.create(o.neutron, "security-groups", "security_group", object{"name": "other"})
+		instance := bastion()
+		w.instance(instance)
+		spec := openBalancer()
+		spec.Backends = &provider.Backends{Instances: []string{instance.Name}}
+		w.balancer(spec)
+		for _, groups := range [][]string{nil, {"default"}, {"other"}} {
+			instance.Extensions = provider.Extend(InstanceExtension{SecurityGroups: groups})
+			w.instance(instance)
+			_, servers := o.opened(owner, "web")
+			assert.Equal(w, w.serverIDs(), servers, groups)
+		}
+	})
+}
+
+func TestTheFirewallOfAnExternalVIPFollowsAGroupFromZero(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.group(groupSpec("web", 0))
+		spec := openBalancer()
+		spec.Network = "public"
+		w.balancer(spec)
+		w.group(groupSpec("web", 1))
+		rules, servers := w.outsider().opened(owner, "web")
+		assert.Equal(w, []string{"TCP port 8080 from 10.0.0.0/20"}, rules)
+		assert.Equal(w, w.serverIDs(), servers)
+	})
+}
+
 func TestTheFirewallIsRepaired(t *testing.T) {
 	for name, harm := range map[string]func(*world, *outsider){
 		"rule deleted": func(w *world, _ *outsider) { w.cloud.Delete(w.cloud.Inventory(emu.KindSecurityGroupRule)[0].ID) },

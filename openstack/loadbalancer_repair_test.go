@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"errors"
 	"net/http"
 	"net/netip"
 	"testing"
@@ -146,9 +147,10 @@ func TestAReplacementUnderNoWaitKeepsBackendsManagedElsewhere(t *testing.T) {
 
 		spec.Backends = nil
 		spec.Address = "10.0.9.9"
-		for {
+		w.cloud.BreakNext(emu.KindLoadBalancer) // The first successor fails.
+		for range 100 {
 			lb, err := w.LoadBalancers.Ensure(w.ctx, spec, provider.AllowReplace(), provider.NoWait())
-			if after, again := provider.RetryAfter(err); again {
+			if after, again := provider.RetryAfter(err); again || errors.Is(err, provider.ErrFailed) {
 				time.Sleep(after + time.Minute)
 				continue
 			}
@@ -157,5 +159,6 @@ func TestAReplacementUnderNoWaitKeepsBackendsManagedElsewhere(t *testing.T) {
 			assert.Equal(w, before.Spec.Backends, lb.Spec.Backends)
 			return
 		}
+		w.Fatal("it never finished")
 	})
 }

@@ -49,14 +49,14 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 		drops = append(drops, v.dropAddress(*f, want.ext.KeepFloatingIP))
 	}
 	deletion := gone.Writes[0][0]
-	remember := goal.Backends == nil && !b.bare()
+	remember := goal.Backends == nil
 	step.Writes = driverkit.InOrder(drops, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
 		if remember {
 			v.rememberPredecessor()
 		}
 		return deletion.Do(ctx)
 	}}})
-	if remember {
+	if remember && !b.bare() {
 		step.Warnings = []string{"the spec leaves out its backends, so they are lost if the process ends before the new load balancer has them"}
 	}
 	return step, nil
@@ -84,6 +84,10 @@ func (v *balancerView) predecessor() predecessor {
 
 func (v *balancerView) rememberPredecessor() {
 	p := predecessor{backends: v.observed.Spec.Backends, members: v.graph.members(), deletedAt: time.Now()}
+	if earlier := v.predecessor(); len(p.members) == 0 {
+		// This may itself be a successor, which failed before it got the members.
+		p.members = earlier.members
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.predecessors == nil {

@@ -354,8 +354,10 @@ func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBala
 
 // finishParts names what comes once the cloud shows every part in place. want and security may be nil.
 func (v *balancerView) finishParts(ctx context.Context, want *wantedBalancer, security *firewallState) (provider.Step, error) {
-	if want != nil {
+	if len(v.graph.pools) > 0 {
 		v.forgetPredecessor()
+	}
+	if want != nil {
 		// Only now, so that nothing is exposed before its source ranges are in place.
 		step, err := v.planAddress(ctx, want)
 		if err != nil || len(step.Writes) > 0 || step.Waiting != "" {

@@ -36,7 +36,7 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 	for _, b := range balancers {
 		if keptID[b.Name] == "" {
 			keptID[b.Name] = b.ID
-			needsAddress[b.holder()] = b.Tags.value(tagInternal) == ""
+			needsAddress[b.holder()] = b.mayHaveFloatingIP()
 			continue
 		}
 		var deletion provider.Write

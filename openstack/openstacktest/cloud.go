@@ -19,7 +19,7 @@
 // # How far to trust it
 //
 // One table of behaviours runs both here and on real Zed services with the amphora provider. What those cannot show
-// follows OpenStack's documentation alone: [OVN], booting from a volume, hidden cells and the states that
+// follows OpenStack's documentation alone: most of [OVN], booting from a volume, hidden cells and the states that
 // [Cloud]'s methods force. Requests are served one at a time, so races inside a service do not happen: two patches of an image cannot
 // both win, and Octavia never deadlocks. A [Fault] can stand in for such an answer.
 //
