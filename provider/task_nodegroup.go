@@ -50,10 +50,12 @@ func (n *NodeGroupClient) newGroupTask(c *call, o order, goal NodeGroupGoal) *gr
 // meanwhile keeps the load balancers in step while the cloud changes the members, as in a roll of its own.
 func (t *groupTask) meanwhile(ctx context.Context) {
 	s := &t.job.memory.balancers
-	listed := time.Since(s.listedAt) < trustBalancersFor
+	// A list from before this work began would miss a load balancer that has named the group since.
+	listed := time.Since(s.listedAt) < trustBalancersFor && s.listedAt.After(t.job.work.progress.began)
 	hasNone := listed && len(s.listed) == 0
 	follows := t.job.call.client.capabilities.LoadBalancers.Has(FieldBackendNodeGroups)
-	if t.wanted.Delete || !follows || hasNone {
+	serves := !t.wanted.Delete && t.job.current != nil && len(runningMembers(t.job.current)) > 0
+	if !serves || !follows || hasNone {
 		return
 	}
 	recent := time.Since(latest(t.job.work.progress.wroteAt, s.checkedAt)) < syncDuringOperationsEvery
