@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster/muster/gke/gce"
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/expiring"
 	"github.com/muster/muster/provider"
 )
 
@@ -95,5 +96,6 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		cluster:      location + "/clusters/" + config.Cluster,
 		region:       region,
 		beforeCreate: config.BeforeCreate,
+		summaries:    expiring.New[gcp.Resource, string](rememberTemplatesFor),
 	}}, nil
 }

@@ -15,7 +15,7 @@ type NodeGroupExtension struct {
 	// Version, such as "1.34" or "1.34.9-gke.1131000", is the least version of
 	// the nodes. An older pool is upgraded, and a newer one is left as it is.
 	Version string `json:"version,omitempty"`
-	// AutoRepair and AutoUpgrade are both true by default.
+	// AutoRepair and AutoUpgrade are both true by default, except that FlexStart turns AutoRepair off.
 	AutoRepair  *bool `json:"autoRepair,omitempty"`
 	AutoUpgrade *bool `json:"autoUpgrade,omitempty"`
 	// Autoscaling is GKE's own autoscaler.

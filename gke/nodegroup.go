@@ -10,6 +10,7 @@ import (
 	container "google.golang.org/api/container/v1beta1"
 
 	"github.com/muster/muster/gke/internal/gcp"
+	"github.com/muster/muster/internal/expiring"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
 )
@@ -27,6 +28,8 @@ type pools struct {
 	clusterReads retry.Shared[struct{}, *container.Cluster]
 	// network is the cluster's once known. It cannot change.
 	network atomic.Pointer[string]
+	// summaries holds what [summarize] made of each instance template that had to be read.
+	summaries *expiring.Map[gcp.Resource, string]
 }
 
 // List implements [provider.Driver].

@@ -32,6 +32,11 @@ func (s settings) overlay(have settings, version string) settings {
 // overlayTemplate is [driverkit.Overlay], with allowance for what GKE fills in, adds or spells differently.
 func overlayTemplate(have, want provider.Template) provider.Template {
 	t := driverkit.Overlay(have, want)
+	// A spec cannot tell false from unset, and one that no longer says spot must not be left on spot nodes.
+	t.Spot = want.Spot
+	if want.DiskType == "" && t.MachineType != have.MachineType {
+		t.DiskType = gcp.BootDiskTypeFor(t.MachineType, have.DiskType)
+	}
 	if have.Placement != nil && satisfies(*have.Placement, *t.Placement) {
 		t.Placement = have.Placement
 	}

@@ -23,6 +23,7 @@ func (v *poolView) create(ctx context.Context, s settings, marks provider.Marks)
 	call := v.driver.api.Create(v.driver.cluster, &container.CreateNodePoolRequest{NodePool: pool})
 	step := stepOf(poolWrite(v.driver, v.name, fmt.Sprintf("create node pool %q", v.name), call))
 	step.Changes = provider.Diff(provider.NodeGroupSpec{Name: s.Name}, s.NodeGroupSpec)
+	step.Members.Creates = int(pool.InitialNodeCount) * len(pool.Locations)
 	return step, nil
 }
 
@@ -35,6 +36,11 @@ func (d *pools) buildPool(ctx context.Context, s settings, marks provider.Marks)
 			return nil, err
 		}
 		s.Zones = sorted(cluster.Locations)
+	}
+	if s.gke.FlexStart {
+		// GKE's defaults for these two do not go with flex-start.
+		s.Template.Reservation = cmp.Or(s.Template.Reservation, &provider.Reservation{Affinity: provider.ReservationNone})
+		s.gke.AutoRepair = cmp.Or(s.gke.AutoRepair, new(false))
 	}
 	field, total := s.firstSize()
 	if err := s.checkNew(field, total); err != nil {

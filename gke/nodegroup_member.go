@@ -68,7 +68,23 @@ func (v *poolView) remove(refs []string) (provider.Step, error) {
 	case sliceHosts(v.have.Template) > 0 && len(victims) < len(staying(v.members)):
 		return provider.Step{}, provider.Invalid("members", "the nodes of a TPU slice can only be removed all together")
 	}
-	return committingStep(v.driver.compute.DeleteMembers(victims)), nil
+	return committingStep(v.deleteMembers(victims)), nil
+}
+
+// isMultiHostSlice reports whether the pool is a TPU slice of several machines, which Compute sizes only as a whole.
+func (v *poolView) isMultiHostSlice() bool { return sliceHosts(v.have.Template) > 1 }
+
+// deleteMembers deletes members through their instance groups. Those of a slice must be all that it has.
+func (v *poolView) deleteMembers(members []gcp.Member) (writes []provider.Write) {
+	if !v.isMultiHostSlice() {
+		return v.driver.compute.DeleteMembers(members)
+	}
+	for _, g := range v.groups {
+		w := v.resizeGroup(g, 0)
+		w.Removes = v.machines([]string{g.Zone})
+		writes = append(writes, w)
+	}
+	return writes
 }
 
 // successor is the name of the member that takes another's place. That it exists

@@ -144,11 +144,22 @@ func (d *pools) readMembers(ctx context.Context, groups []*instanceGroup) error 
 		return err
 	}
 	members, err := d.compute.Describe(ctx, slices.Concat(listed...))
+	if err != nil {
+		return err
+	}
 	for _, m := range members {
 		g := byManager[m.Manager]
 		g.members = append(g.members, m)
 	}
-	return err
+	for _, g := range groups {
+		if len(g.members) == 0 {
+			continue
+		}
+		if err := d.markOutdated(ctx, g); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // surelyEmpty reports whether a manager has no members, so that listing them would waste a request.
@@ -161,11 +172,9 @@ func (v *poolView) observe() {
 	status := provider.NodeGroupStatus{ID: v.driver.path(v.name), Members: []provider.Member{}}
 	v.groups = slices.DeleteFunc(v.groups, func(g *instanceGroup) bool { return g.manager == nil })
 	for _, g := range v.groups {
-		template := gcp.Linked(g.manager.InstanceTemplate).Name
 		zone := provider.ZoneStatus{Name: g.Zone, TargetSize: int(g.manager.TargetSize), ID: g.URL(), Leaving: v.record.isLeaving(g.Zone)}
 		zone.TargetSize = max(zone.TargetSize-g.markReplacing(), 0)
 		for _, m := range g.members {
-			m.Outdated = m.ProviderID != "" && m.Template.Name != "" && m.Template.Name != template
 			v.members = append(v.members, m)
 			status.Members = append(status.Members, m.Member)
 		}

@@ -117,7 +117,12 @@ func (v *poolView) resize(r provider.Resize) (provider.Step, error) {
 	if step := v.awaitSteadyGroups(); !nothingToDo(step) {
 		return step, nil
 	}
-	sizes, victims, err := roster.Resize(roster.Group{Sizes: current, Members: v.observed.Status.Members}, r)
+	// A preference for outdated nodes could make the zones uneven, and so cost GKE's draining.
+	members := slices.Clone(v.observed.Status.Members)
+	for i := range members {
+		members[i].Outdated = false
+	}
+	sizes, victims, err := roster.Resize(roster.Group{Sizes: current, Members: members}, r)
 	if err != nil {
 		return provider.Step{}, err
 	}
@@ -128,12 +133,12 @@ func (v *poolView) resize(r provider.Resize) (provider.Step, error) {
 // new ones. chosen are the members that should go.
 func (v *poolView) resizeTo(r provider.Resize, current, sizes roster.Sizes, chosen []gcp.Member) provider.Step {
 	even := r.Zone == "" && !slices.ContainsFunc(v.groups, func(g *instanceGroup) bool { return sizes[g.Zone]*len(v.groups) != r.Size })
-	// GKE's own resize might keep these, which are outdated or not running, and delete good nodes instead.
-	unfit := slices.DeleteFunc(slices.Clone(chosen), func(m gcp.Member) bool { return m.State == provider.StateRunning && !m.Outdated })
+	// GKE's own resize might keep these, which do not run, and delete good nodes instead.
+	unfit := slices.DeleteFunc(slices.Clone(chosen), func(m gcp.Member) bool { return m.State == provider.StateRunning })
 
 	var writes []provider.Write
 	switch {
-	case even && len(unfit) == 0:
+	case even && (len(unfit) == 0 || v.isMultiHostSlice()):
 		call := v.driver.api.SetSize(v.driver.path(v.name), &container.SetNodePoolSizeRequest{
 			NodeCount: int64(r.Size / len(v.groups)), ForceSendFields: []string{"NodeCount"},
 		})
@@ -141,7 +146,7 @@ func (v *poolView) resizeTo(r provider.Resize, current, sizes roster.Sizes, chos
 	case even && len(unfit) < len(chosen):
 		return stepOf(v.driver.compute.DeleteMembers(unfit)...)
 	case len(chosen) > 0:
-		writes = v.driver.compute.DeleteMembers(chosen)
+		writes = v.deleteMembers(chosen)
 	default:
 		for _, g := range v.groups {
 			if sizes[g.Zone] != current[g.Zone] {

@@ -44,7 +44,8 @@ func (v *poolView) Next(ctx context.Context, goal provider.NodeGroupGoal) (provi
 	step.Accepted = nothingToDo(step)
 	step, err = v.schedule(ctx, goal, step)
 	if goal.DryRun && goal.Spec != nil {
-		step.Members = v.memberChanges(given, goal.Marks)
+		step.Members = v.memberChanges(given, step)
+		step.Warnings = v.warnings(given)
 	}
 	return step, err
 }

@@ -1,7 +1,6 @@
 package gke
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,7 +10,6 @@ import (
 	container "google.golang.org/api/container/v1beta1"
 
 	"github.com/muster/muster/internal/driverkit"
-	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
 
@@ -33,10 +31,8 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 	if len(left) > 0 || v.beyondRepair() {
 		return v.replace(ctx, given, marks, changes, len(left) == 0)
 	}
-	if moves || want.Template.MachineType != v.have.Template.MachineType {
-		if err := v.driver.checkMachineType(ctx, want.Template.MachineType, want.Zones); err != nil {
-			return provider.Step{}, err
-		}
+	if err := v.checkUpdate(ctx, want, moves); err != nil {
+		return provider.Step{}, err
 	}
 
 	record := want.record(marks)
@@ -60,17 +56,24 @@ func (v *poolView) applySpec(ctx context.Context, given settings, marks provider
 	return firstStep(steps, changes, moreToCome), nil
 }
 
-// memberChanges says what a spec does to the nodes. It names none, since GKE may choose those that go.
-func (v *poolView) memberChanges(given settings, marks provider.Marks) provider.MemberChanges {
-	want := given.overlay(v.have, v.pool.Version)
-	have := v.observed.Status.TargetSize
-	size := *cmp.Or(want.Size, &have)
-	c := provider.MemberChanges{Of: have, Creates: max(size-have, 0), Deletes: max(have-size, 0)}
-	if left := drift(v.changesTo(want)); len(v.rollingUpdates(&left, want, marks)) > 0 {
-		c.Replaces = min(have, size)
-		c.AtOnce = roster.Surge(want.Rollout) + want.Rollout.MaxUnavailable
+// checkUpdate refuses a change of an existing pool that would fail, or do more than the spec says.
+func (v *poolView) checkUpdate(ctx context.Context, want settings, moves bool) error {
+	if strategy := v.upgradeStrategy(); strategy != surgeStrategy && want.Rollout.MaxSurge != nil {
+		return provider.Unsupported(string(provider.FieldMaxSurge),
+			"the pool upgrades by the strategy %s, which maxSurge and maxUnavailable would end: leave them out, or change the strategy in GKE", strategy)
 	}
-	return c
+	if moves || want.Template.MachineType != v.have.Template.MachineType {
+		return v.driver.checkMachineType(ctx, want.Template.MachineType, want.Zones)
+	}
+	return nil
+}
+
+func (v *poolView) upgradeStrategy() string {
+	u := v.pool.UpgradeSettings
+	if u == nil || u.Strategy == "" || strings.HasSuffix(u.Strategy, "UNSPECIFIED") {
+		return surgeStrategy
+	}
+	return u.Strategy
 }
 
 func (v *poolView) largerThan(want settings) bool {
@@ -149,8 +152,8 @@ func (v *poolView) rollingUpdates(d *drift, want settings, marks provider.Marks)
 		add("machine type and disk", container.UpdateNodePoolRequest{MachineType: t.MachineType, DiskType: t.DiskType, DiskSizeGb: int64(t.DiskGB)},
 			"template.machineType", "template.diskType", "template.diskGB")
 	}
-	add("accelerators", container.UpdateNodePoolRequest{Accelerators: want.accelerators(v.pool.Config.Accelerators)},
-		"template.accelerators", extensionPath+"gpuDriver")
+	// GKE changes neither the type of a pool's GPUs nor their number.
+	add("GPU driver", container.UpdateNodePoolRequest{Accelerators: want.accelerators(v.pool.Config.Accelerators)}, extensionPath+"gpuDriver")
 	add("version", container.UpdateNodePoolRequest{NodeVersion: want.gke.Version, ImageType: t.Image}, extensionPath+"version", "template.image")
 	labels := resourceLabels(t.Labels, marks, v.name)
 	// GKE puts its own back, but not those of Google's other tools.

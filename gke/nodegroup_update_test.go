@@ -43,7 +43,7 @@ func TestChanges(t *testing.T) {
 		{"template.machineType", func(s *spec) { s.Template.MachineType, s.Template.DiskGB = "e2-medium", 50 }, rolls, "update"},
 		{"template.image", func(s *spec) { s.Template.Image = "ubuntu_containerd" }, rolls, "update"},
 		{"template.labels.a", func(s *spec) { s.Template.Labels = nil }, rolls, "update"},
-		{"template.accelerators", func(s *spec) { s.Template.Accelerators = []provider.Accelerator{{Type: "nvidia-l4", Count: 1}} }, rolls, "update"},
+		{"template.accelerators", func(s *spec) { s.Template.Accelerators = []provider.Accelerator{{Type: "nvidia-l4", Count: 1}} }, replaces, "delete create"},
 		{"extensions.gke.version", with(gke.NodeGroupExtension{Version: "1.35"}), rolls, "update"},
 		{"extensions.gke.maxRunDuration", with(gke.NodeGroupExtension{MaxRunDuration: provider.Duration(time.Hour)}), rolls, "update"},
 		{"template.diskType", func(s *spec) { s.Template.DiskType, s.Template.Taints, s.Size = "pd-ssd", nil, new(1) }, rolls, "update setSize update"},
@@ -222,6 +222,7 @@ func TestACancelledUpgradeIsNotResumed(t *testing.T) {
 		template, err := l.compute.RegionInstanceTemplates.Get(gketest.Project, gketest.Region, path.Base(manager.InstanceTemplate)).Do()
 		require.NoError(t, err)
 		template.Name = "newer"
+		template.Properties.MachineType = "e2-medium"
 		op, err := l.compute.RegionInstanceTemplates.Insert(gketest.Project, gketest.Region, template).Do()
 		require.NoError(t, err)
 		_, err = l.compute.InstanceGroupManagers.SetInstanceTemplate(gketest.Project, zoneA, manager.Name,

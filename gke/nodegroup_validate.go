@@ -64,6 +64,9 @@ func checkTemplate(t provider.Template) error {
 	if !gcp.NamePattern.MatchString(t.MachineType) {
 		return provider.Invalid("template.machineType", "%q is not the name of a machine type", t.MachineType)
 	}
+	if err := gcp.CheckDiskType(string(provider.FieldDiskType), t.MachineType, t.DiskType); err != nil {
+		return err
+	}
 	if !imagePattern.MatchString(t.Image) {
 		return provider.Invalid(string(provider.FieldImage), "a pool takes an image type, such as COS_CONTAINERD, and not the name of an image")
 	}
@@ -147,7 +150,21 @@ func (s settings) checkNew(sizeField string, total int) error {
 	case s.gke.QueuedProvisioning && total > 0:
 		return provider.Invalid(sizeField, "a pool with queued provisioning begins with no nodes, not %d", total)
 	}
-	return checkTotal(sizeField, total, len(s.Zones), s.Template)
+	return cmp.Or(s.checkFlexStart(), checkTotal(sizeField, total, len(s.Zones), s.Template))
+}
+
+// checkFlexStart refuses what a new flex-start pool cannot have.
+func (s settings) checkFlexStart() error {
+	switch r := s.Template.Reservation; {
+	case !s.gke.FlexStart:
+	case s.Template.Spot:
+		return provider.Invalid(string(provider.FieldSpot), "flex-start nodes cannot be spot nodes")
+	case r != nil && r.Affinity != provider.ReservationNone:
+		return provider.Invalid(string(provider.FieldReservation), "flex-start nodes use no reservation")
+	case s.gke.AutoRepair != nil && *s.gke.AutoRepair:
+		return invalidExtension("autoRepair", "flex-start nodes cannot be repaired")
+	}
+	return nil
 }
 
 // sliceHosts returns how many machines make up a template's TPU slice, or 0 if

@@ -263,12 +263,8 @@ func (p *Provider) checkTypes(ctx context.Context, t provider.Template, zones []
 			return false, err
 		}
 		accelerated = len(machineType.Accelerators)+len(t.Accelerators) > 0
-		if t.DiskType != "" {
-			if _, err := findType(string(provider.FieldDiskType), t.DiskType, zone, func(name string) (*compute.DiskType, error) {
-				return gcp.Find(ctx, p.api.DiskTypes.Get(p.project, zone, name))
-			}); err != nil {
-				return false, err
-			}
+		if err := p.checkDiskTypes(ctx, t, zone); err != nil {
+			return false, err
 		}
 		for i, a := range t.Accelerators {
 			if _, err := findType(fmt.Sprintf("%s[%d].type", provider.FieldAccelerators, i), a.Type, zone, func(name string) (*compute.AcceleratorType, error) {

@@ -48,7 +48,7 @@ func (p *Provider) checkRegion(ctx context.Context) error {
 }
 
 func errNewerFormat(m mark) error {
-	return provider.Errorf(provider.ErrUnsupported, "it is stored in format %d, and this version of Muster reads format %d", m.Format, format)
+	return provider.Errorf(provider.ErrUnsupported, "it is stored in format %d, and this version of Muster reads formats up to %d", m.Format, newestFormat)
 }
 
 func errDamaged(r gcp.Resource, err error) error {

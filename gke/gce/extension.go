@@ -40,6 +40,10 @@ type LoadBalancerExtension struct {
 	// instances are. It is for machines that are in another load-balanced
 	// instance group, of which Compute Engine allows each only one.
 	EndpointGroups bool `json:"endpointGroups,omitempty"`
+	// Subsetting lets an internal load balancer use 2,000 machines rather than 250, and
+	// rules out session affinity. Changing it ends all connections. Left out, it is on for a
+	// load balancer that is created with more than 250, and afterwards stays as it is.
+	Subsetting *bool `json:"subsetting,omitempty"`
 }
 
 // ProviderName implements [provider.Extension].

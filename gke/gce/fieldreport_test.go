@@ -2,10 +2,12 @@ package gce_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -287,4 +289,104 @@ func TestEveryAddressIsReported(t *testing.T) {
 			})
 		})
 	}
+}
+
+func hasFilter(r gketest.Request) bool {
+	return strings.HasSuffix(r.Method, "Operations.list") && r.Query.Has("filter")
+}
+
+// Filtered lists of operations draw on a quota of the project that cannot be raised.
+func TestFilteredListsOfOperationsAreSpared(t *testing.T) {
+	fifty := func(l *lab) int {
+		return len(methods(l.during(func() {
+			var calls sync.WaitGroup
+			for i := range 50 {
+				spec := provider.InstanceSpec{Name: fmt.Sprint("vm-", i), Zone: zoneA, Template: small()}
+				calls.Go(func() { assert.NoError(l.t, errorOf(l.Instances.Ensure(l.ctx, spec))) })
+			}
+			calls.Wait()
+		}), hasFilter))
+	}
+	t.Run("fifty instances", func(t *testing.T) {
+		run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+			lists := fifty(l)
+			t.Log(lists, "filtered lists")
+			assert.LessOrEqual(t, lists, 15)
+		})
+	})
+	t.Run("once it is spent", func(t *testing.T) {
+		run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+			l.cloud.Inject(gketest.Fault{Match: hasFilter, Reply: gketest.Throttled()})
+			l.balancer(balancer(80))
+			assert.Zero(t, fifty(l))
+			must(l.outside.Instances.Delete(project, zoneA, "vm-0").Do())(t)
+			in := must(l.client(l.cloud, provider.Options{}).Instances.GetByName(l.ctx, "vm-0"))(t)
+			assert.Equal(t, provider.StateDeleting, in.Status.State)
+		})
+	})
+}
+
+func TestGrowingAManagerThatHasAnAutoscalerFailsAtOnce(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		l.group(group(1, zoneA))
+		l.cloud.Inject(gketest.Fault{Method: "compute.instanceGroupManagers.patch", Reply: gketest.Failure(412, "conditionNotMet",
+			"Resizing of autoscaled regional managed instance groups is not allowed.")})
+		assert.Len(t, l.writes(func() {
+			assert.ErrorIs(t, errorOf(l.NodeGroups.Resize(l.ctx, "web", provider.Resize{Size: 2})), provider.ErrInvalid)
+		}), 1)
+	})
+}
+
+func TestQueuedMembersAreDeletedByName(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		l.group(group(2, zoneA))
+		require.NoError(t, l.cloud.QueueMembers(zoneA, "web", 2))
+		assert.Len(t, must(l.NodeGroups.Resize(l.ctx, "web", provider.Resize{Size: 1}))(t).Status.Members, 1)
+	})
+}
+
+func TestAWriteThatIsAcceptedAndLostIsMadeAgain(t *testing.T) {
+	for method, call := range map[string]func(*lab) error{
+		"instances.delete":                      func(l *lab) error { return l.Instances.Delete(l.ctx, "vm") },
+		"instances.stop":                        func(l *lab) error { return errorOf(l.Instances.Stop(l.ctx, "vm")) },
+		"instanceGroupManagers.patch":           func(l *lab) error { return errorOf(l.NodeGroups.Ensure(l.ctx, group(3))) },
+		"instanceGroupManagers.deleteInstances": func(l *lab) error { return errorOf(l.NodeGroups.Ensure(l.ctx, group(1))) },
+		"forwardingRules.insert":                func(l *lab) error { return errorOf(l.LoadBalancers.Ensure(l.ctx, balancer(80))) },
+	} {
+		t.Run(method, func(t *testing.T) {
+			run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+				l.instance("vm", zoneA)
+				l.group(group(2, zoneA))
+				lost := gketest.Reply{Status: 200, Body: `{"name":"lost","status":"RUNNING","zone":"` + zoneA + `"}`}
+				l.cloud.Inject(gketest.Fault{Method: "compute." + method, Times: 1, Reply: lost})
+				sent := methods(l.during(func() { require.NoError(t, call(l)) }), func(r gketest.Request) bool { return r.Method == "compute."+method })
+				assert.GreaterOrEqual(t, len(sent), 2)
+			})
+		})
+	}
+}
+
+func TestALoneInstanceGetsItsBootstrapData(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		tokens := 0
+		l.Client = l.client(l.cloud, provider.Options{Bootstrap: map[string]provider.Bootstrap{
+			"join": func(context.Context, provider.BootstrapRequest) (provider.UserData, error) {
+				tokens++
+				return provider.UserData(fmt.Sprint("token-", tokens)), nil
+			},
+		}})
+		spec := provider.InstanceSpec{Name: "vm", Zone: zoneA, Template: small(), Bootstrap: "join"}
+		spec.Template.UserData = "#cloud-config\n"
+		l.cloud.SetCapacity("", "", 0)
+		for range 2 {
+			require.ErrorIs(t, errorOf(l.Instances.Ensure(l.ctx, spec)), provider.ErrOutOfCapacity)
+		}
+		assert.Equal(t, 1, tokens, "the stockout is remembered, whatever the user data")
+
+		l.cloud.SetCapacity("", "", -1)
+		time.Sleep(time.Minute)
+		must(l.Instances.Ensure(l.ctx, spec))(t)
+		assert.Equal(t, "token-2", *must(l.outside.Instances.Get(project, zoneA, "vm").Do())(t).Metadata.Items[0].Value)
+		assert.Empty(t, l.writes(func() { must(l.Instances.Ensure(l.ctx, spec))(t) }))
+	})
 }

@@ -1,11 +1,14 @@
 package gce_test
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -66,6 +69,45 @@ func TestStoredFormats(t *testing.T) {
 	})
 }
 
+// TestSecondFormat pins what only the second format holds.
+func TestSecondFormat(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		web := group(0, zoneA)
+		web.Template.Disks = []provider.Disk{{SizeGB: 20, Type: "pd-ssd", Keep: true}}
+		l.group(web)
+		must(l.Instances.Ensure(l.ctx, provider.InstanceSpec{Name: "db-1", Zone: zoneB, Template: web.Template}))(t)
+		front := balancer(80)
+		front.Listeners = append(front.Listeners, provider.Listener{Port: 443, HealthCheck: &provider.HealthCheck{}})
+		front.OpenFirewall = true
+		front.WarmUp = provider.Duration(10 * time.Minute)
+		front.Drain = provider.Duration(20 * time.Second)
+		front.Backends = &provider.Backends{Instances: []string{"db-1"}}
+		ctx, cancel := context.WithTimeout(l.ctx, time.Minute)
+		defer cancel()
+		require.ErrorIs(t, errorOf(l.LoadBalancers.Ensure(ctx, front)), context.DeadlineExceeded)
+
+		stored := map[string]json.RawMessage{}
+		for _, r := range l.cloud.Inventory() {
+			if slices.Contains([]string{"backendServices", "healthChecks", "instanceGroupManagers", "instances"}, r.Collection) {
+				stored[r.String()] = json.RawMessage(r.Description)
+			}
+		}
+		got := must(json.MarshalIndent(stored, "", "  "))(t)
+		if *update {
+			require.NoError(t, os.WriteFile("testdata/stored-2.json", append(got, '\n'), 0o600))
+		}
+		assert.JSONEq(t, string(must(os.ReadFile("testdata/stored-2.json"))(t)), string(got))
+		assert.Equal(t, front.Backends, must(l.LoadBalancers.Get(l.ctx, "front"))(t).Spec.Backends)
+
+		// Without the new fields, the first release can read both again.
+		l.group(group(0, zoneA))
+		l.balancer(balancer(80))
+		must(l.LoadBalancers.SetBackends(l.ctx, "front", *front.Backends))(t)
+		assert.Contains(t, l.outside.manager(zoneA, "web").Description, `"muster":1`)
+		assert.Contains(t, l.outside.service("front").Description, `"muster":1`)
+	})
+}
+
 func (l *lab) describeManager(description string) {
 	l.outside.done(l.outside.InstanceGroupManagers.Patch(project, zoneA, "web",
 		&compute.InstanceGroupManager{Fingerprint: l.outside.manager(zoneA, "web").Fingerprint, Description: description}).Do())
@@ -95,7 +137,7 @@ func TestRecordsThatCannotBeReadAreLeftAlone(t *testing.T) {
 		from, to string
 		code     provider.Code
 	}{
-		"a newer format":  {`"muster":1`, `"muster":2`, provider.ErrUnsupported},
+		"a newer format":  {`"muster":1`, `"muster":3`, provider.ErrUnsupported},
 		"a damaged field": {`}`, `,"revision":"one","network":1}`, provider.ErrFailed},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -16,11 +16,11 @@ import (
 )
 
 // listedFields leave out metadata, which holds the user data and is most of a long list.
-const listedFields = "nextPageToken,unreachables,warning/code,items/*(warning/code,instances(" +
-	"id,name,zone,status,description,creationTimestamp,machineType,labels,disks(boot,diskSizeGb)," +
+const listedFields = "nextPageToken,unreachables,warning/code,items/*/warning/code,items/*/instances(" +
+	"id,name,zone,status,description,creationTimestamp,lastStartTimestamp,machineType,labels,disks(boot,diskSizeGb)," +
 	"scheduling(preemptible,provisioningModel),guestAccelerators,reservationAffinity,resourcePolicies," +
 	"tags/items,serviceAccounts,canIpForward,shieldedInstanceConfig/enableSecureBoot,minCpuPlatform," +
-	"networkInterfaces(network,subnetwork,stackType,networkIP,ipv6Address,accessConfigs(type,natIP),ipv6AccessConfigs/externalIpv6)))"
+	"networkInterfaces(network,subnetwork,stackType,networkIP,ipv6Address,accessConfigs(type,natIP),ipv6AccessConfigs/externalIpv6))"
 
 type instances struct{ *Provider }
 

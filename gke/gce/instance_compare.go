@@ -2,6 +2,7 @@ package gce
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -32,6 +33,7 @@ func (p *Provider) overlay(have, spec provider.Template) provider.Template {
 	want.Network = primary.Network
 	want.Subnet = primary.Subnet
 	want.DiskType = typeName(spec.DiskType)
+	want.Disks = withTypeNames(spec.Disks)
 	want.Reservation = fromAffinity(toAffinity(spec.Reservation))
 	want.Placement = nil
 	if spec.Placement != nil && spec.Placement.Policy != "" {
@@ -50,6 +52,20 @@ func (p *Provider) overlay(have, spec provider.Template) provider.Template {
 		}
 	}
 	return driverkit.Overlay(have, want)
+}
+
+// keptSettings warns of what an instance has and its spec leaves out. An unset field is no difference, so it stays.
+func keptSettings(have, spec provider.Template) (warnings []string) {
+	keeps := func(has, asked bool, field provider.Field) {
+		if has && !asked {
+			warnings = append(warnings, fmt.Sprintf("the instance keeps %s, which the spec leaves out: only a new instance can be without", field))
+		}
+	}
+	keeps(have.Spot, spec.Spot, provider.FieldSpot)
+	keeps(have.PublicIP, spec.PublicIP, provider.FieldPublicIP)
+	keeps(len(have.Disks) > 0, len(spec.Disks) > 0, provider.FieldDisks)
+	keeps(len(have.AdditionalNetworks) > 0, len(spec.AdditionalNetworks) > 0, provider.FieldAdditionalNetworks)
+	return warnings
 }
 
 func overlayExtension(have, spec InstanceExtension) InstanceExtension {

@@ -38,15 +38,19 @@ func (d instances) create(ctx context.Context, goal provider.InstanceGoal) (prov
 	}
 
 	// A creation that fails leaves no instance, so a new process learns of it
-	// only from the operation. The request ID begins with a digest of the spec.
+	// only from the operation. The request ID begins with a digest of the spec,
+	// without the user data, which may be a secret made for this one attempt.
+	template := spec.Template
+	template.UserData = ""
 	r := d.zonal(zone, ofInstances, spec.Name)
-	attempt := digest(8, goal.Owner, roster.TemplateHash(spec.Template, spec.Extensions))
-	ops, err := d.api.Operations(ctx, r, gcp.Matching("targetLink", ".*/instances/"+r.Name))
+	attempt := digest(8, goal.Owner, roster.TemplateHash(template, spec.Extensions))
+	ops, err := d.api.NewestOperations(ctx, r)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	ops = slices.DeleteFunc(ops, func(op *compute.Operation) bool {
-		return op.OperationType != "insert" || gcp.Linked(op.TargetLink).Name != r.Name || !strings.HasPrefix(op.ClientOperationId, attempt)
+	ops = keep(ops, func(op *compute.Operation) bool {
+		sameAttempt := op.OperationType == "insert" && strings.HasPrefix(op.ClientOperationId, attempt)
+		return sameAttempt && gcp.LastSegment(op.TargetLink) == r.Name
 	})
 	if i := slices.IndexFunc(ops, func(op *compute.Operation) bool { return op.Status != "DONE" }); i >= 0 {
 		return provider.Step{Await: []provider.Operation{d.api.Await(ops[i])}}, nil

@@ -33,6 +33,7 @@ func (d instances) observe(machine *compute.Instance) provider.Instance {
 			Labels:      labelsWithout(machine.Labels, isReservedLabel),
 			Membership:  driverkit.MembershipOf(machine.Labels),
 			CreatedAt:   gcp.Time(machine.CreationTimestamp),
+			StartedAt:   gcp.Time(machine.LastStartTimestamp),
 		},
 	}
 }
@@ -52,7 +53,7 @@ func (d instances) noteDeletions(ctx context.Context, found []provider.Instance)
 			}
 			deleting[status.Zone] = map[string]bool{}
 			for _, op := range ops {
-				if op.OperationType == "delete" && op.Status != "DONE" {
+				if op.OperationType == "delete" {
 					deleting[status.Zone][decimal(op.TargetId)] = true
 				}
 			}
@@ -66,13 +67,13 @@ func (d instances) noteDeletions(ctx context.Context, found []provider.Instance)
 
 // managerOf returns the name of the managed group that built a machine, if one did.
 func managerOf(machine *compute.Instance) string {
-	return gcp.Linked(fromMetadata(machine.Metadata)["created-by"]).Name
+	return gcp.Linked(gcp.MetadataOf(machine.Metadata)["created-by"]).Name
 }
 
 func extensionOf(machine *compute.Instance) InstanceExtension {
 	e := InstanceExtension{
 		Tags:           sortedSet(slices.DeleteFunc(tagsOf(machine.Tags), func(tag string) bool { return strings.HasPrefix(tag, tagPrefix) })),
-		Metadata:       fromMetadata(machine.Metadata),
+		Metadata:       gcp.MetadataOf(machine.Metadata),
 		DualStack:      len(machine.NetworkInterfaces) > 0 && machine.NetworkInterfaces[0].StackType == "IPV4_IPV6",
 		CanIPForward:   machine.CanIpForward,
 		SecureBoot:     machine.ShieldedInstanceConfig != nil && machine.ShieldedInstanceConfig.EnableSecureBoot,
@@ -98,7 +99,7 @@ func (p *Provider) templateOfProperties(props *compute.InstanceProperties) provi
 	t := provider.Template{
 		MachineType: typeName(props.MachineType),
 		Labels:      specLabels(props.Labels),
-		Spot:        props.Scheduling != nil && (props.Scheduling.Preemptible || props.Scheduling.ProvisioningModel == "SPOT"),
+		Spot:        gcp.IsSpot(props.Scheduling),
 		Reservation: fromAffinity(props.ReservationAffinity),
 	}
 	if disk := bootDisk(props.Disks); disk != nil {
@@ -112,6 +113,7 @@ func (p *Provider) templateOfProperties(props *compute.InstanceProperties) provi
 	if note, err := decode[machineDescription](gcp.Resource{}, props.Description); err == nil && note.Format > 0 {
 		t.Image = note.Image
 		t.DiskType = note.DiskType
+		t.Disks = note.Disks
 	}
 	for i, nic := range props.NetworkInterfaces {
 		a := provider.NetworkAttachment{Network: p.shorten(nic.Network), Subnet: p.shorten(nic.Subnetwork)}

@@ -3,6 +3,7 @@ package gce
 import (
 	"context"
 	"maps"
+	"slices"
 
 	compute "google.golang.org/api/compute/v1"
 
@@ -56,7 +57,12 @@ func (d instances) power(ctx context.Context, current *provider.Instance, want p
 	case managerOf(machine) != "":
 		return provider.Step{}, provider.Errorf(provider.ErrUnsupported, "managed instance group %q would rebuild a stopped member", managerOf(machine))
 	default:
-		write = gcp.Write(d.api, "stop "+what, d.api.Instances.Stop(d.project, zone, id))
+		call := d.api.Instances.Stop(d.project, zone, id)
+		if slices.ContainsFunc(machine.Disks, func(disk *compute.AttachedDisk) bool { return disk.Type == "SCRATCH" }) {
+			// Compute must be told what becomes of a Local SSD, and a stop should lose no data.
+			call.DiscardLocalSsd(false)
+		}
+		write = gcp.Write(d.api, "stop "+what, call)
 	}
 	return provider.Step{Writes: driverkit.Together(write)}, nil
 }

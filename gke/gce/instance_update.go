@@ -35,10 +35,18 @@ func (d instances) update(ctx context.Context, goal provider.InstanceGoal) (prov
 	}
 
 	have := d.observe(machine).Spec
-	have.Template.UserData = provider.UserData(fromMetadata(machine.Metadata)[userDataKey])
+	have.Template.UserData = provider.UserData(gcp.MetadataOf(machine.Metadata)[userDataKey])
 	if err := d.readDisk(ctx, machine, &have.Template, spec.Template); err != nil {
 		return provider.Step{}, err
 	}
+	if n := len(spec.Template.Disks); n > 0 && !slices.Equal(have.Template.Disks, withTypeNames(spec.Template.Disks)) {
+		// The description has them as a spec wrote them, perhaps with no type, and an adopted machine's has none.
+		have.Template.Disks, err = d.readDataDisks(ctx, machine, cmp.Or(len(have.Template.Disks), n))
+		if err != nil {
+			return provider.Step{}, err
+		}
+	}
+
 	want := provider.InstanceSpec{Name: have.Name, Zone: cmp.Or(spec.Zone, have.Zone), Template: d.overlay(have.Template, spec.Template)}
 	haveExtension := extensionOf(machine)
 	wantExtension := overlayExtension(haveExtension, b.InstanceExtension)
@@ -50,6 +58,7 @@ func (d instances) update(ctx context.Context, goal provider.InstanceGoal) (prov
 	if slices.ContainsFunc(step.Changes, needsNewMachine) {
 		return provider.Step{Changes: step.Changes, Replaces: true}, nil
 	}
+	step.Warnings = keptSettings(have.Template, spec.Template)
 	b.Tags = wantExtension.Tags
 	writes, err := d.changeInPlace(machine, b)
 	if err != nil || len(writes) == 0 {
@@ -74,9 +83,9 @@ func (d instances) changeInPlace(machine *compute.Instance, b machineSpec) ([]pr
 		writes = append(writes, gcp.Write(d.api, "tag "+describe(r), d.api.Instances.SetTags(d.project, r.Zone, r.Name, request)))
 	}
 	// Keys that the spec leaves out stay: Google's own tools keep SSH keys here.
-	items := fromMetadata(machine.Metadata)
+	items := gcp.MetadataOf(machine.Metadata)
 	maps.Copy(items, b.Metadata)
-	if !maps.Equal(items, fromMetadata(machine.Metadata)) {
+	if !maps.Equal(items, gcp.MetadataOf(machine.Metadata)) {
 		request, err := toMetadata(items)
 		if err != nil {
 			return nil, err

@@ -14,34 +14,7 @@ import (
 
 type loadBalancers struct{ *Provider }
 
-// balancerRecord is the description of the main backend service, which has the
-// load balancer's name. It holds what the parts themselves do not show.
-type balancerRecord struct {
-	mark
-	Description string `json:"description,omitempty"`
-	// Network and Subnet are resolved, and in the form of [Provider.shorten].
-	Network string `json:"network"`
-	Subnet  string `json:"subnet,omitempty"`
-	IPv6    bool   `json:"ipv6,omitempty"`
-	// Address is the one that the spec asked for, if it did.
-	Address        string    `json:"address,omitempty"`
-	EndpointGroups bool      `json:"endpointGroups,omitempty"`
-	NodeGroups     []string  `json:"nodeGroups,omitempty"`
-	Spellings      spellings `json:"spellings,omitzero"`
-	// Adopted are forwarding rules that belong to it, though their descriptions cannot say so.
-	Adopted []string `json:"adopted,omitempty"`
-}
-
-// partDescription is the description of the other parts.
-type partDescription struct {
-	mark
-	// Region is set on firewall rules, which are global.
-	Region string `json:"region,omitempty"`
-	// Default says that the spec named no health check, or no source range.
-	Default bool `json:"default,omitempty"`
-}
-
-// balancerView is one look at a load balancer.
+// balancerView is a load balancer as one read found it.
 type balancerView struct {
 	*Provider
 	name, stem string
@@ -52,16 +25,20 @@ type balancerView struct {
 	parts
 	// machines are those in each of its endpoint groups, and in each instance group that it has as a backend.
 	machines map[gcp.Resource][]provider.BackendStatus
+	// health is what the checks have found. Only a whole read has it.
+	health map[probed]provider.Health
+	// diverted are the forwarding rules with its mark that someone has pointed at another service.
+	diverted []*compute.ForwardingRule
 	// underWay are the operations on its regional parts, whoever began them.
 	underWay []*compute.Operation
 	observed *provider.LoadBalancer
 
-	// listed is all that the lists held, and partial says that some are from an earlier look.
+	// listed is all that the lists held, and partial says that some are from an earlier read.
 	listed  parts
 	partial bool
 	// stale holds the kinds that the writes offered so far would change.
 	stale kinds
-	// groupTemplates holds the properties of each backend group's template, by the group's name, until the next whole look.
+	// groupTemplates holds the properties of each backend group's template, by the group's name, until the next whole read.
 	groupTemplates map[string]*compute.InstanceProperties
 }
 
@@ -89,19 +66,8 @@ func (p *Provider) readBalancer(ctx context.Context, req provider.ReadRequest, l
 			return nil, err
 		}
 	}
-	all := last.listed
-	if read&kindServices != 0 {
-		if all.services, err = p.listServices(ctx, p.selector(req.Owner, req.Name)); err != nil {
-			return nil, err
-		}
-	}
-	owner := cmp.Or(ownerOf(all.services, req.Name), req.Owner)
-	if owner != req.Owner {
-		if all.services, err = p.listServices(ctx, p.selector(owner, req.Name)); err != nil {
-			return nil, err
-		}
-	}
-	if all, err = p.readParts(ctx, p.selector(owner, req.Name), all, read); err != nil {
+	owner, all, err := p.readPartsOf(ctx, req, last.listed, read)
+	if err != nil {
 		return nil, err
 	}
 	v, err := p.newBalancerView(owner, req.Name, all, ops)
@@ -121,8 +87,30 @@ func (p *Provider) readBalancer(ctx context.Context, req provider.ReadRequest, l
 			return nil, err
 		}
 	}
+	if read == allKinds {
+		if err := v.readHealth(ctx); err != nil {
+			return nil, err
+		}
+	}
 	v.observe()
 	return v, nil
+}
+
+// readPartsOf lists again some kinds of one load balancer's parts, and says who owns it.
+func (p *Provider) readPartsOf(ctx context.Context, req provider.ReadRequest, all parts, read kinds) (owner string, _ parts, err error) {
+	if read&kindServices != 0 {
+		if all.services, err = p.listServices(ctx, p.selector(req.Owner, req.Name)); err != nil {
+			return "", all, err
+		}
+	}
+	owner = cmp.Or(ownerOf(all.services, req.Name), req.Owner)
+	if owner != req.Owner {
+		if all.services, err = p.listServices(ctx, p.selector(owner, req.Name)); err != nil {
+			return "", all, err
+		}
+	}
+	all, err = p.readParts(ctx, p.selector(owner, req.Name), all, read)
+	return owner, all, err
 }
 
 // ownerOf returns the owner of the load balancer of that name among the services.
@@ -141,22 +129,10 @@ func (d loadBalancers) List(ctx context.Context, req provider.ListRequest) ([]pr
 		return nil, err
 	}
 	mains := keep(services, func(s *compute.BackendService) bool { return isListed(s, req) })
-	var found []provider.LoadBalancer
 	if req.NodeGroup != "" || len(mains) == 0 {
-		for _, s := range mains {
-			if markOf(s.Description).Owner == "" {
-				continue
-			}
-			record, err := decode[balancerRecord](d.regional(ofServices, s.Name), s.Description)
-			if err != nil {
-				return nil, err
-			}
-			if slices.Contains(record.NodeGroups, req.NodeGroup) {
-				found = append(found, provider.LoadBalancer{Marks: record.Marks, Spec: provider.LoadBalancerSpec{Name: s.Name}})
-			}
-		}
-		return found, nil
+		return d.naming(req.NodeGroup, mains)
 	}
+	var found []provider.LoadBalancer
 	all, err := d.readParts(ctx, "", parts{services: services}, allKinds)
 	if err != nil {
 		return nil, err
@@ -169,8 +145,28 @@ func (d loadBalancers) List(ctx context.Context, req provider.ListRequest) ([]pr
 		if err := v.readMachines(ctx, false); err != nil {
 			return nil, err
 		}
+		if err := v.readHealth(ctx); err != nil {
+			return nil, err
+		}
 		v.observe()
 		found = append(found, *v.observed)
+	}
+	return found, nil
+}
+
+// naming returns the marks and names of the load balancers that have a node group as a backend.
+func (d loadBalancers) naming(group string, mains []*compute.BackendService) (found []provider.LoadBalancer, _ error) {
+	for _, s := range mains {
+		if markOf(s.Description).Owner == "" {
+			continue
+		}
+		record, err := readBalancerRecord(d.regional(ofServices, s.Name), s.Description)
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(record.NodeGroups, group) {
+			found = append(found, provider.LoadBalancer{Marks: record.Marks, Spec: provider.LoadBalancerSpec{Name: s.Name}})
+		}
 	}
 	return found, nil
 }
@@ -182,7 +178,7 @@ func isListed(s *compute.BackendService, req provider.ListRequest) bool {
 		passthrough := s.LoadBalancingScheme == schemeInternal || s.LoadBalancingScheme == schemeExternal
 		return req.IncludeUnowned && passthrough
 	}
-	visible := m.Owner == req.Owner || (req.IncludeUnowned && m.Format <= format)
+	visible := m.Owner == req.Owner || (req.IncludeUnowned && m.Format <= newestFormat)
 	return visible && m.LoadBalancer == s.Name
 }
 
@@ -194,7 +190,7 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 	}
 	if ownerOf(all.services, name) != "" {
 		var err error
-		if v.record, err = decode[balancerRecord](p.regional(ofServices, name), v.main.Description); err != nil {
+		if v.record, err = readBalancerRecord(p.regional(ofServices, name), v.main.Description); err != nil {
 			return nil, err
 		}
 	}
@@ -203,6 +199,8 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 		return nil, all.unreachable.err()
 	}
 	v.parts = all.of(owner, name, v.stem)
+	v.diverted = keep(v.rules, v.leadsElsewhere)
+	v.rules = slices.DeleteFunc(v.rules, v.leadsElsewhere)
 	if v.main != nil && v.record.Owner == "" {
 		v.services = append(v.services, v.main)
 	}
@@ -211,6 +209,12 @@ func (p *Provider) newBalancerView(owner, name string, all parts, ops []*compute
 	}
 	v.underWay = keep(ops, v.isUnderWay)
 	return v, nil
+}
+
+// leadsElsewhere reports whether a forwarding rule now serves something else, and so must not be changed or deleted.
+func (v *balancerView) leadsElsewhere(rule *compute.ForwardingRule) bool {
+	service := gcp.Linked(rule.BackendService).Name
+	return service != v.name && !strings.HasPrefix(service, v.stem)
 }
 
 // addAdoptedRules adds the unmarked forwarding rules that lead to the main service.

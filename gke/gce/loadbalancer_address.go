@@ -17,6 +17,8 @@ const (
 	schemeExternal   = "EXTERNAL"
 	affinityClientIP = "CLIENT_IP"
 	sharedPurpose    = "SHARED_LOADBALANCER_VIP"
+	// ipv6RangeBits is the prefix length of the range that a forwarding rule has for an IPv6 address.
+	ipv6RangeBits = 96
 )
 
 // frontend is where a load balancer listens.
@@ -88,7 +90,13 @@ func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadB
 		subnet = r.Subnet
 	}
 
-	f := v.requestedFrontend(spec, stays)
+	// The rule of an external IPv6 load balancer that is being adopted shows its subnet, but no network.
+	staysInSubnet := r.Network == "" && r.Subnet != "" && cmp.Or(subnet, r.Subnet) == r.Subnet
+	if staysInSubnet {
+		subnet = r.Subnet
+	}
+
+	f := v.requestedFrontend(spec, stays || staysInSubnet)
 	if err := v.findReservation(ctx, &f); err != nil {
 		return f, err
 	}
@@ -193,7 +201,18 @@ func (v *balancerView) reserve(m mark, f frontend) provider.Write {
 	if f.scheme == schemeInternal {
 		body.Purpose = sharedPurpose
 	}
-	if f.ipv6 {
+	// Reserving the ephemeral address of adopted rules promotes it, which takes other fields than a new one.
+	promotes := len(v.rules) > 0 && v.address() == f.requested
+	if promotes && v.rules[0].NetworkTier == "STANDARD" {
+		body.NetworkTier = v.rules[0].NetworkTier
+	}
+	switch {
+	case f.ipv6 && f.requested.IsValid():
+		body.PrefixLength = ipv6RangeBits
+		if f.scheme == schemeExternal {
+			body.Subnetwork = ""
+		}
+	case f.ipv6:
 		body.IpVersion = "IPV6"
 		if f.scheme == schemeExternal {
 			body.Ipv6EndpointType = "NETLB"

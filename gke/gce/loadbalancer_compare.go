@@ -12,10 +12,12 @@ import (
 )
 
 // changes compares the observed spec with the goal's, in which whatever is unset stays as it is.
-func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord, extension LoadBalancerExtension) []provider.FieldChange {
+func (v *balancerView) changes(goal provider.LoadBalancerGoal, settings serviceSettings, extension LoadBalancerExtension) []provider.FieldChange {
 	if v.observed == nil {
 		return nil
 	}
+	r := settings.record
+	extension.Subsetting = trueOrNil(settings.subsetting)
 	have := v.observed.Spec
 	want := *goal.Spec.DeepCopy()
 	want.Description = r.Description
@@ -40,43 +42,11 @@ func (v *balancerView) changes(goal provider.LoadBalancerGoal, r balancerRecord,
 	return provider.Diff(have, want)
 }
 
-func (v *balancerView) recordFor(goal provider.LoadBalancerGoal, f frontend, extension LoadBalancerExtension) balancerRecord {
-	r := v.record
-	if r.Owner == "" {
-		r.mark = mark{Marks: goal.Marks, LoadBalancer: v.name}
-	}
-	r.Format = format // With every spec, since a new one may need a later format than the load balancer began with.
-	r.Description = cmp.Or(goal.Spec.Description, r.Description)
-	r.EndpointGroups = extension.EndpointGroups
-	r.IPv6 = f.ipv6
-	r.Network = v.shorten(f.network.URL())
-	r.Subnet = ""
-	if f.subnet.Name != "" {
-		r.Subnet = v.shorten(f.subnet.URL())
-	}
-	// A spec that names the address which the load balancer got by itself changes nothing.
-	r.Address = ""
-	if f.requested.IsValid() && (f.borrowed || v.main == nil || v.record.Address != "") {
-		r.Address = f.requested.String()
-	}
-	r.Adopted = nil
-	for _, rule := range v.rules {
-		if markOf(rule.Description).Owner == "" {
-			r.Adopted = append(r.Adopted, rule.Name)
-		}
-	}
-	return r
-}
-
-func checkRecord(r balancerRecord) error {
-	switch over := len(encode(r)) - maxDescription; {
-	case over <= 0:
+func trueOrNil(on bool) *bool {
+	if !on {
 		return nil
-	case len(r.Description) > maxDescription/2:
-		return provider.Invalid(string(provider.FieldDescription), "it is %d bytes too long", over)
 	}
-	return provider.Unsupported("backends", "they do not fit in a description of %d bytes: name fewer node groups, "+
-		"and name instances either all by name or all by provider ID", maxDescription)
+	return &on
 }
 
 // ruleLimit is how many forwarding rules can share the frontend's address.

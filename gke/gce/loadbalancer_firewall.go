@@ -34,11 +34,17 @@ func probeRanges(f frontend) []string {
 // onSharedNetwork reports a Shared VPC, whose firewall belongs to the host project and its administrators.
 func (p *Provider) onSharedNetwork(f frontend) bool { return f.network.Project != p.project }
 
-func (p *Provider) checkSourceRanges(ranges []string, f frontend) error {
-	if len(ranges) > 0 && p.onSharedNetwork(f) {
-		return provider.Unsupported(string(provider.FieldSourceRanges), "the firewall of a Shared VPC belongs to project %q", f.network.Project)
+// checkFirewall refuses a spec whose firewall rules cannot be made.
+func (p *Provider) checkFirewall(spec *provider.LoadBalancerSpec, f frontend) error {
+	const notOurs = "the firewall of a Shared VPC belongs to project %q"
+	switch {
+	case !p.onSharedNetwork(f):
+	case len(spec.SourceRanges) > 0:
+		return provider.Unsupported(string(provider.FieldSourceRanges), notOurs, f.network.Project)
+	case spec.OpenFirewall:
+		return provider.Unsupported(string(provider.FieldOpenFirewall), notOurs, f.network.Project)
 	}
-	for i, text := range ranges {
+	for i, text := range spec.SourceRanges {
 		if gcp.IP(text).Is6() != f.ipv6 {
 			return provider.Invalid(fmt.Sprintf("sourceRanges[%d]", i), "%s is not of the load balancer's IP family", text)
 		}
@@ -81,7 +87,7 @@ func (v *balancerView) wantedFirewalls(m mark, f frontend, sourceRanges []string
 	bits := 32
 	everyone := "0.0.0.0/0"
 	if f.ipv6 {
-		bits = 96
+		bits = ipv6RangeBits
 		everyone = "::/0"
 	}
 	rule := func(infix string, sources []string, ports []port) *compute.Firewall {

@@ -21,9 +21,13 @@ func (v *balancerView) observe() {
 		Spec: provider.LoadBalancerSpec{
 			Name: v.name, Description: r.Description, Network: r.Network, Subnet: r.Subnet, Address: r.Address,
 			Internal: v.main.LoadBalancingScheme == schemeInternal, IPFamily: provider.IPv4, SessionAffinity: provider.SessionAffinityNone,
-			SourceRanges: v.sourceRanges(), Backends: v.backends(),
+			SourceRanges: v.sourceRanges(), Backends: v.backends(), OpenFirewall: r.OpenFirewall, WarmUp: r.WarmUp,
 		},
 		Status: provider.LoadBalancerStatus{ID: decimal(v.main.Id), State: provider.StateRunning, Address: v.address()},
+	}
+	if r.Drain > 0 {
+		// Draining that no spec asked for is someone else's setting, and is left alone.
+		lb.Spec.Drain = drainingOf(v.main)
 	}
 	if r.IPv6 {
 		lb.Spec.IPFamily = provider.IPv6
@@ -36,9 +40,14 @@ func (v *balancerView) observe() {
 	}
 	lb.Spec.Extensions = extend(LoadBalancerExtension{
 		EndpointGroups: r.EndpointGroups,
+		Subsetting:     trueOrNil(hasSubsetting(v.main)),
 		GlobalAccess:   slices.ContainsFunc(v.rules, func(rule *compute.ForwardingRule) bool { return rule.AllowGlobalAccess }),
 	})
+	v.observeListeners(lb)
+	v.observed = lb
+}
 
+func (v *balancerView) observeListeners(lb *provider.LoadBalancer) {
 	byPort := map[port]*compute.ForwardingRule{}
 	for _, rule := range v.rules {
 		for _, p := range portsOf(rule) {
@@ -54,6 +63,7 @@ func (v *balancerView) observe() {
 			for _, group := range groupsOf(service) {
 				for _, machine := range v.machines[group] {
 					machine.Port = p.number
+					machine.Health = v.health[probed{service.Name, machine.ID}]
 					status.Backends = append(status.Backends, machine)
 				}
 			}
@@ -61,7 +71,6 @@ func (v *balancerView) observe() {
 		lb.Spec.Listeners = append(lb.Spec.Listeners, listener)
 		lb.Status.Listeners = append(lb.Status.Listeners, status)
 	}
-	v.observed = lb
 }
 
 // address is the one in use, or that is about to be.
@@ -77,20 +86,8 @@ func (v *balancerView) address() netip.Addr {
 
 // backends returns them as the spec had them, or nil for groups that someone else attached.
 func (v *balancerView) backends() *provider.Backends {
-	b := &provider.Backends{NodeGroups: v.record.NodeGroups}
-	for _, g := range v.endpointGroups {
-		for _, machine := range v.machines[v.endpointGroup(g)] {
-			switch v.record.Spellings.of(machine.Name) {
-			case byName:
-				b.Instances = append(b.Instances, machine.Name)
-			case byProviderID:
-				b.Instances = append(b.Instances, machine.ID)
-			}
-		}
-	}
-	if len(b.NodeGroups)+len(v.endpointGroups) == 0 && len(v.main.Backends) > 0 {
+	if len(v.record.NodeGroups)+len(v.endpointGroups)+len(v.record.Warming) == 0 && len(v.main.Backends) > 0 {
 		return nil
 	}
-	b.Instances = sortedSet(b.Instances)
-	return b
+	return &provider.Backends{NodeGroups: v.record.NodeGroups, Instances: v.namedInstances()}
 }

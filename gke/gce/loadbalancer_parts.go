@@ -31,19 +31,19 @@ func (p *Provider) selector(owner, name string) string {
 }
 
 // selecting filters a list by a selector, unless that is empty.
-func selecting[C interface{ Filter(string) C }](call C, field, prefix, selector string) C {
+func selecting[C interface{ Filter(string) C }](call C, selector string) C {
 	if selector == "" {
 		return call
 	}
-	return call.Filter(gcp.Matching(field, prefix+"("+selector+")"))
+	return call.Filter(gcp.Matching("name", selector))
 }
 
 func (p *Provider) listServices(ctx context.Context, selector string) ([]*compute.BackendService, error) {
-	return gcp.All(ctx, selecting(p.api.RegionBackendServices.List(p.project, p.region), "name", "", selector),
+	return gcp.All(ctx, selecting(p.api.RegionBackendServices.List(p.project, p.region), selector),
 		func(page *compute.BackendServiceList) []*compute.BackendService { return page.Items })
 }
 
-// kinds is a set of the things that a look at a load balancer reads.
+// kinds is a set of the things that a read of a load balancer lists.
 type kinds uint32
 
 const (
@@ -63,7 +63,7 @@ const (
 // readParts makes one list for each of the kinds, services apart, and puts it in all.
 func (p *Provider) readParts(ctx context.Context, selector string, all parts, read kinds) (_ parts, err error) {
 	if read&kindFirewalls != 0 {
-		all.firewalls, err = gcp.All(ctx, selecting(p.api.Firewalls.List(p.project), "name", "", selector),
+		all.firewalls, err = gcp.All(ctx, selecting(p.api.Firewalls.List(p.project), selector),
 			func(page *compute.FirewallList) []*compute.Firewall { return page.Items })
 	}
 	if read&kindEndpointGroups != 0 && err == nil {
@@ -72,25 +72,38 @@ func (p *Provider) readParts(ctx context.Context, selector string, all parts, re
 	if len(all.services) == 0 {
 		all.rules = nil
 	} else if read&kindRules != 0 && err == nil {
-		// By service, since the rules of an adopted load balancer can have any name.
-		all.rules, err = gcp.All(ctx, selecting(p.api.ForwardingRules.List(p.project, p.region), "backendService", ".*/", selector),
-			func(page *compute.ForwardingRuleList) []*compute.ForwardingRule { return page.Items })
+		all.rules, err = p.listRules(ctx, selector, all.services)
 	}
 	if read&kindChecks != 0 && err == nil {
-		all.checks, err = gcp.All(ctx, selecting(p.api.RegionHealthChecks.List(p.project, p.region), "name", "", selector),
+		all.checks, err = gcp.All(ctx, selecting(p.api.RegionHealthChecks.List(p.project, p.region), selector),
 			func(page *compute.HealthCheckList) []*compute.HealthCheck { return page.Items })
 	}
 	if read&kindAddresses != 0 && err == nil {
-		all.addresses, err = gcp.All(ctx, selecting(p.api.Addresses.List(p.project, p.region), "name", "", selector),
+		all.addresses, err = gcp.All(ctx, selecting(p.api.Addresses.List(p.project, p.region), selector),
 			func(page *compute.AddressList) []*compute.Address { return page.Items })
 	}
 	return all, err
 }
 
+// listRules lists the forwarding rules that may lead to the services.
+func (p *Provider) listRules(ctx context.Context, selector string, services []*compute.BackendService) ([]*compute.ForwardingRule, error) {
+	if slices.ContainsFunc(services, mayHaveForeignRules) {
+		selector = "" // Those can have any name.
+	}
+	return gcp.All(ctx, selecting(p.api.ForwardingRules.List(p.project, p.region), selector),
+		func(page *compute.ForwardingRuleList) []*compute.ForwardingRule { return page.Items })
+}
+
+// mayHaveForeignRules reports whether a service has no owner, or was adopted together with its rules.
+func mayHaveForeignRules(s *compute.BackendService) bool {
+	record, err := decode[balancerRecord](gcp.Resource{}, s.Description)
+	return err != nil || record.Owner == "" || len(record.Adopted) > 0
+}
+
 func (p *Provider) listEndpointGroups(ctx context.Context, selector string) (found []*compute.NetworkEndpointGroup, unreachable unreachableZones, err error) {
 	const fields googleapi.Field = "nextPageToken,unreachables,warning/code," +
-		"items/*(warning/code,networkEndpointGroups(id,name,zone,description,creationTimestamp,size))"
-	call := selecting(p.api.NetworkEndpointGroups.AggregatedList(p.project).Fields(fields), "name", "", selector)
+		"items/*/warning/code,items/*/networkEndpointGroups(id,name,zone,description,creationTimestamp,size)"
+	call := selecting(p.api.NetworkEndpointGroups.AggregatedList(p.project).Fields(fields), selector)
 	err = call.Pages(ctx, func(page *compute.NetworkEndpointGroupAggregatedList) error {
 		unreachable.notePage(p.region, page.Unreachables, cmp.Or(page.Warning, &compute.NetworkEndpointGroupAggregatedListWarning{}).Code)
 		for scope, list := range page.Items {

@@ -23,9 +23,9 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 		step, err = v.toBackends(ctx, goal)
 	}
 	if err == nil && v.partial && len(step.Writes) == 0 {
-		// Only a whole look can say that the goal is reached.
+		// Only a whole read can say that the goal is reached.
 		v.stale = allKinds
-		step.Waiting = "another look"
+		step.Waiting = "a read of all its parts"
 	}
 	for _, op := range v.underWay {
 		v.stale = allKinds
@@ -41,7 +41,7 @@ type stage struct {
 }
 
 // offer returns the first stage that has writes. The later ones depend on its
-// outcome, so they wait for another look.
+// outcome, so they wait for the next read.
 func (v *balancerView) offer(stages ...stage) [][]provider.Write {
 	stages = keep(stages, func(s stage) bool { return len(s.writes) > 0 })
 	if len(stages) == 0 {
@@ -51,7 +51,7 @@ func (v *balancerView) offer(stages ...stage) [][]provider.Write {
 	return [][]provider.Write{stages[0].writes}
 }
 
-// finish is offer for stages that are all that remains to be done. The look after the last is a whole one.
+// finish is offer for stages that are all that remains to be done. The read after the last is a whole one.
 func (v *balancerView) finish(stages ...stage) [][]provider.Write {
 	if len(keep(stages, func(s stage) bool { return len(s.writes) > 0 })) == 1 {
 		v.stale = allKinds
@@ -68,12 +68,12 @@ func (v *balancerView) toBackends(ctx context.Context, goal provider.LoadBalance
 	if err != nil {
 		return provider.Step{}, err
 	}
-	plan, err := reader.plan(ctx, network, v.record.EndpointGroups)
+	plan, err := reader.plan(ctx, network, v.record)
 	if err != nil {
 		return provider.Step{}, err
 	}
 	settings := serviceSettings{record: v.record}
-	v.note(&settings.record, goal.Backends, plan)
+	v.noteBackends(&settings.record, goal.Backends, plan)
 	if err := checkRecord(settings.record); err != nil {
 		return provider.Step{}, err
 	}
@@ -98,12 +98,9 @@ func (v *balancerView) toBackends(ctx context.Context, goal provider.LoadBalance
 
 func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoal) (provider.Step, error) {
 	spec := goal.Spec
-	var extension LoadBalancerExtension
-	if err := spec.Extensions.Decode(&extension); err != nil {
+	extension, err := v.checkSpec(spec)
+	if err != nil {
 		return provider.Step{}, err
-	}
-	if extension.GlobalAccess && !spec.Internal {
-		return provider.Step{}, provider.Invalid(extensionField+".globalAccess", "is only for an internal load balancer")
 	}
 	serviceGroups, err := groupListeners(spec.Listeners)
 	if err != nil {
@@ -117,21 +114,22 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 	if err != nil {
 		return provider.Step{}, err
 	}
-	plan, err := reader.plan(ctx, front.network, extension.EndpointGroups)
+	settings := serviceSettings{record: v.recordFor(goal, front, extension), front: front, affinity: spec.SessionAffinity}
+	plan, err := reader.plan(ctx, front.network, settings.record)
 	if err != nil {
 		return provider.Step{}, err
 	}
-	record := v.recordFor(goal, front, extension)
-	v.note(&record, goal.Backends, plan)
+	v.noteBackends(&settings.record, goal.Backends, plan)
 	v.assignServices(serviceGroups)
-	if err := cmp.Or(checkRecord(record), v.checkSourceRanges(spec.SourceRanges, front), checkSharing(serviceGroups, front)); err != nil {
+	settings.subsetting, err = v.subsetting(spec, extension, reader.machineCount())
+	if err := cmp.Or(err, checkRecord(settings.record), v.checkFirewall(spec, front), checkSharing(serviceGroups, front)); err != nil {
 		return provider.Step{}, err
 	}
 	if err := v.checkRequested(ctx, front); err != nil {
 		return provider.Step{}, err
 	}
 
-	step := provider.Step{Changes: v.changes(goal, record, extension)}
+	step := provider.Step{Changes: v.changes(goal, settings, extension), Warnings: idleMachineWarnings(settings, reader.machineCount())}
 	if gone := v.removal(v.incompatibleParts(front)); len(gone.writes) > 0 {
 		if v.main != nil && v.record.Owner == "" {
 			return step, provider.Errorf(provider.ErrNotOwned, "it has no owner, and can be adopted only with the address that it has")
@@ -140,9 +138,26 @@ func (v *balancerView) toSpec(ctx context.Context, goal provider.LoadBalancerGoa
 		step.Writes = v.offer(gone)
 		return step, nil
 	}
-	settings := serviceSettings{record: record, front: front, affinity: spec.SessionAffinity}
 	step.Writes, step.Waiting = v.build(spec, extension, settings, serviceGroups, plan)
 	return step, nil
+}
+
+// checkSpec refuses what can be refused without a request, and decodes the extension.
+func (v *balancerView) checkSpec(spec *provider.LoadBalancerSpec) (extension LoadBalancerExtension, _ error) {
+	if err := spec.Extensions.Decode(&extension); err != nil {
+		return extension, err
+	}
+	if extension.GlobalAccess && !spec.Internal {
+		return extension, provider.Invalid(extensionField+".globalAccess", "is only for an internal load balancer")
+	}
+	for _, rule := range v.diverted {
+		taken := portsOf(rule)
+		if slices.ContainsFunc(spec.Listeners, func(l provider.Listener) bool { return slices.Contains(taken, port{l.Protocol, l.Port}) }) {
+			return extension, provider.Errorf(provider.ErrInUse, "%s now leads to %q: point it back, or delete it",
+				describe(v.regional(ofRules, rule.Name)), gcp.LastSegment(cmp.Or(rule.BackendService, rule.Target)))
+		}
+	}
+	return extension, nil
 }
 
 // build makes the parts in the order of their references, and then removes those that are spare.
@@ -189,7 +204,21 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 			rules = append(rules, gcp.Write(v.api, "update "+describe(v.regional(ofRules, rule.Name)), v.api.ForwardingRules.Patch(v.project, v.region, rule.Name, body)))
 		}
 	}
-	spare := parts{
+	// A rule cannot change, and two cannot have one port, so the stale ones go first.
+	return v.finish(
+		first,
+		stage{kindServices | kindFirewalls, slices.Concat(services, v.firewallWrites(firewalls))},
+		stage{kindMachines | kindServices, attach},
+		v.removal(parts{rules: stale}),
+		stage{kindRules, rules},
+		stage{kindMachines | kindServices, detach},
+		v.removal(v.spareParts(serviceGroups, firewalls, plan)),
+	), ""
+}
+
+// spareParts returns those that the wanted services, firewall rules and backends leave unused.
+func (v *balancerView) spareParts(serviceGroups []*serviceGroup, firewalls []*compute.Firewall, plan *backendPlan) parts {
+	return parts{
 		services: keep(v.services, func(s *compute.BackendService) bool {
 			return !slices.ContainsFunc(serviceGroups, func(l *serviceGroup) bool { return l.service == s.Name })
 		}),
@@ -201,14 +230,4 @@ func (v *balancerView) build(spec *provider.LoadBalancerSpec, extension LoadBala
 		}),
 		endpointGroups: v.spareEndpointGroups(plan),
 	}
-	// A rule cannot change, and two cannot have one port, so the stale ones go first.
-	return v.finish(
-		first,
-		stage{kindServices | kindFirewalls, slices.Concat(services, v.firewallWrites(firewalls))},
-		stage{kindMachines | kindServices, attach},
-		v.removal(parts{rules: stale}),
-		stage{kindRules, rules},
-		stage{kindMachines | kindServices, detach},
-		v.removal(spare),
-	), ""
 }

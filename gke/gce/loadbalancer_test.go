@@ -58,6 +58,7 @@ func TestKindsOfLoadBalancer(t *testing.T) {
 			run(t, gketest.Config{}, func(t *testing.T, l *lab) {
 				web := group(2, zoneA, zoneB)
 				web.Template.Network, web.Template.Subnet = "", tt.subnet
+				web.Extensions = provider.Extend(gce.InstanceExtension{DualStack: tt.family == provider.IPv6})
 				g := l.group(web)
 				before := l.names()
 
@@ -180,6 +181,38 @@ func TestLoadBalancersThatAreRefused(t *testing.T) {
 		}, provider.ErrInvalid, "address"},
 		"instance on another network": {func(l *lab, s *provider.LoadBalancerSpec) {
 			s.Backends = &provider.Backends{Instances: []string{l.outside.machine("vm", zoneA, l.outside.nic("extra-subnet"))}}
+		}, provider.ErrInvalid, "backends.instances"},
+		"PROXY protocol": {func(_ *lab, s *provider.LoadBalancerSpec) {
+			s.Listeners[0].ProxyProtocol = provider.ProxyProtocolV2
+		}, provider.ErrUnsupported, "listeners[0].proxyProtocol"},
+		"idle timeout": {func(_ *lab, s *provider.LoadBalancerSpec) {
+			s.Listeners[0].IdleTimeout = provider.Duration(time.Hour)
+		}, provider.ErrUnsupported, "listeners[0].idleTimeout"},
+		"subsetting from outside": {func(_ *lab, s *provider.LoadBalancerSpec) {
+			s.Extensions = provider.Extend(gce.LoadBalancerExtension{Subsetting: new(true)})
+		}, provider.ErrInvalid, "extensions.gce.subsetting"},
+		"subsetting with affinity": {func(_ *lab, s *provider.LoadBalancerSpec) {
+			s.Internal = true
+			s.SessionAffinity = provider.SessionAffinityClientIP
+			s.Extensions = provider.Extend(gce.LoadBalancerExtension{Subsetting: new(true)})
+		}, provider.ErrInvalid, "extensions.gce.subsetting"},
+		"51 instance groups": {func(l *lab, s *provider.LoadBalancerSpec) {
+			s.Backends = &provider.Backends{}
+			for i := range 17 {
+				g := group(0, zoneA, zoneB, zoneC)
+				g.Name = fmt.Sprint("web-", i)
+				s.Backends.NodeGroups = append(s.Backends.NodeGroups, l.group(g).Spec.Name)
+			}
+		}, provider.ErrUnsupported, "backends"},
+		"IPv4 group behind IPv6": {func(l *lab, s *provider.LoadBalancerSpec) {
+			g := group(0)
+			g.Template.Network = ""
+			g.Template.Subnet = "dual-external"
+			l.group(g)
+			*s = ipv6Balancer(provider.Backends{NodeGroups: []string{"web"}})
+		}, provider.ErrInvalid, "backends.nodeGroups"},
+		"IPv4 instance behind IPv6": {func(l *lab, s *provider.LoadBalancerSpec) {
+			*s = ipv6Balancer(provider.Backends{Instances: []string{l.outside.machine("vm", zoneA, l.outside.nic("dual-external"))}})
 		}, provider.ErrInvalid, "backends.instances"},
 		"group on another network": {func(l *lab, s *provider.LoadBalancerSpec) {
 			l.group(group(0))

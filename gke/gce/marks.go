@@ -15,8 +15,11 @@ import (
 // Everything in this file is stored in the cloud, so its output never changes.
 
 const (
-	// format is the version of all that the provider keeps in descriptions.
-	format = 1
+	// A description is written in the oldest format that can hold it. The second
+	// is for a group with data disks, and a load balancer with a warm-up or draining.
+	firstFormat  = 1
+	secondFormat = 2
+	newestFormat = secondFormat
 	// maxDescription is Compute's limit, in bytes.
 	maxDescription = 2048
 	maxName        = 63
@@ -46,7 +49,7 @@ func markOf(description string) (m mark) {
 
 // decode reads the rest of a description that has a mark.
 func decode[T any](r gcp.Resource, description string) (stored T, err error) {
-	if m := markOf(description); m.Format > format {
+	if m := markOf(description); m.Format > newestFormat {
 		return stored, errNewerFormat(m)
 	}
 	if err := json.Unmarshal([]byte(description), &stored); err != nil {

@@ -44,7 +44,7 @@ type groupView struct {
 	// foreignZones are the zones where someone else has a manager of this name.
 	foreignZones []string
 	unreachable  unreachableZones
-	// deleted says that an earlier look saw the group being deleted.
+	// deleted says that an earlier read saw the group being deleted.
 	deleted bool
 	// templates are the owner's for this group, by name.
 	templates map[string]*compute.InstanceTemplate
@@ -149,9 +149,9 @@ func (v *groupView) readForList(ctx context.Context, templates map[string]*compu
 
 // listManagers lists the region's zonal managers by name: those of one name, or all.
 func (p *Provider) listManagers(ctx context.Context, name string) (map[string][]*compute.InstanceGroupManager, unreachableZones, error) {
-	call := p.api.InstanceGroupManagers.AggregatedList(p.project).Fields("nextPageToken,unreachables,warning/code,items/*(warning/code," +
-		"instanceGroupManagers(name,zone,description,fingerprint,baseInstanceName,instanceTemplate,versions/instanceTemplate," +
-		"targetSize,targetStoppedSize,targetSuspendedSize,updatePolicy/type))")
+	call := p.api.InstanceGroupManagers.AggregatedList(p.project).Fields("nextPageToken,unreachables,warning/code,items/*/warning/code," +
+		"items/*/instanceGroupManagers(name,zone,description,fingerprint,baseInstanceName,instanceTemplate,versions/instanceTemplate," +
+		"targetSize,targetStoppedSize,targetSuspendedSize,updatePolicy/type)")
 	if name != "" {
 		call.Filter(gcp.Matching("name", name))
 	}
@@ -194,17 +194,6 @@ func (p *Provider) listTemplates(ctx context.Context, owner, group string) (map[
 
 func (p *Provider) templateFor(r groupRecord) gcp.Resource {
 	return p.regional(ofTemplates, p.stem(provider.KindNodeGroup, r.Owner, r.NodeGroup)+"-"+r.Template)
-}
-
-// readTemplate returns a regional or global template, or nil.
-func (p *Provider) readTemplate(ctx context.Context, r gcp.Resource) (*compute.InstanceTemplate, error) {
-	switch {
-	case r.Name == "":
-		return nil, nil
-	case r.Region != "":
-		return gcp.Find(ctx, p.api.RegionInstanceTemplates.Get(r.Project, r.Region, r.Name))
-	}
-	return gcp.Find(ctx, p.api.InstanceTemplates.Get(r.Project, r.Name))
 }
 
 // newGroupView sorts the managers of one name into the group's and strangers'.
@@ -258,7 +247,7 @@ func (v *groupView) readMembers(ctx context.Context, last *groupView) (err error
 	for _, m := range v.inOrder() {
 		m.listed, err = v.api.Members(ctx, m.Resource)
 		if errors.Is(err, provider.ErrNotFound) {
-			// It went after it was listed. Any write to it fails, and leads to another look.
+			// It went after it was listed. Any write to it fails, and leads to another read.
 			continue
 		}
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	compute "google.golang.org/api/compute/v1"
 
+	"github.com/muster/muster/gke/internal/gcp"
 	"github.com/muster/muster/internal/roster"
 	"github.com/muster/muster/provider"
 )
@@ -19,7 +20,7 @@ func (v *groupView) observe(ctx context.Context) (err error) {
 	}
 	v.inUse = v.templates[v.holder.template().Name]
 	if v.inUse == nil {
-		if v.inUse, err = v.readTemplate(ctx, v.holder.template()); err != nil {
+		if v.inUse, err = v.api.Template(ctx, v.holder.template()); err != nil {
 			return err
 		}
 	}
@@ -55,7 +56,7 @@ func (p *Provider) written(t *compute.InstanceTemplate) (w writtenTemplate) {
 	if t == nil || t.Properties == nil {
 		return w
 	}
-	metadata := fromMetadata(t.Properties.Metadata)
+	metadata := gcp.MetadataOf(t.Properties.Metadata)
 	if json.Unmarshal([]byte(metadata[specKey]), &w) != nil {
 		return writtenTemplate{Template: p.templateOfProperties(t.Properties)}
 	}

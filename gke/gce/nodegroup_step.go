@@ -15,7 +15,7 @@ import (
 )
 
 // Next never relies on Write.Commits: a write to the record can still lose to
-// another in its operation, so only the next look says that a goal is accepted.
+// another in its operation, so only the next read says that a goal is accepted.
 func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.Step, error) {
 	if goal.Delete || v.record.Deleting {
 		return v.tearDown(v.current())
@@ -33,6 +33,9 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 			members = v.memberChanges(record, goal)
 		}
 		if step, pending, err := v.prepare(ctx, record, goal); pending || err != nil {
+			if step.Replaces {
+				members.AtOnce = members.Replaces // The old group goes before the new one comes.
+			}
 			step.Members = members
 			step.Changes = changes
 			return step, err
@@ -54,11 +57,11 @@ func (v *groupView) Next(ctx context.Context, goal provider.NodeGroupGoal) (prov
 
 // memberChanges says what a spec, which the record already holds, does to the members.
 func (v *groupView) memberChanges(r groupRecord, goal provider.NodeGroupGoal) provider.MemberChanges {
-	p, err := v.plan(r, v.templateFor(r), goal)
-	if err != nil || v.observed == nil {
+	p, err := v.plan(r.clone(), v.templateFor(r), goal)
+	if err != nil {
 		return provider.MemberChanges{} // The step itself reports the failure.
 	}
-	return roster.Changes(v.observed.Status.Members, p.group(), r.Rollout)
+	return roster.Changes(v.classifyMembers(r, v.template), p.group(), r.Rollout)
 }
 
 // recordFor gives a record the spec's settings and zones. The size comes later.
@@ -68,7 +71,10 @@ func (v *groupView) recordFor(ctx context.Context, r groupRecord, goal provider.
 		r.mark = mark{Marks: goal.Marks, NodeGroup: spec.Name}
 		r.Adopting = slices.Sorted(maps.Keys(v.managers))
 	}
-	r.Format = format // With every spec, since a new one may need a later format than the group began with.
+	r.Format = firstFormat
+	if len(spec.Template.Disks) > 0 {
+		r.Format = secondFormat
+	}
 	r.Template = roster.TemplateHash(spec.Template, spec.Extensions)
 	r.Bounds = spec.Bounds
 	r.Rollout = spec.Rollout

@@ -32,7 +32,7 @@ func (d nodeGroups) FindOrphans(ctx context.Context, req provider.OrphansRequest
 	}
 	maps.DeleteFunc(templates, func(_ string, t *compute.InstanceTemplate) bool {
 		m := markOf(t.Description)
-		return m.Owner != req.Owner || m.Format > format || m.NodeGroup == ""
+		return m.Owner != req.Owner || m.Format > newestFormat || m.NodeGroup == ""
 	})
 	if len(templates) == 0 {
 		return nil, nil
@@ -108,6 +108,11 @@ func (d loadBalancers) FindOrphans(ctx context.Context, req provider.OrphansRequ
 		return nil, err
 	}
 	used := usedBy(services)
+	all.rules = keep(all.rules, func(rule *compute.ForwardingRule) bool {
+		// One that leads to a service of anyone else's serves that.
+		service := find(services, func(s *compute.BackendService) bool { return s.Name == gcp.Linked(rule.BackendService).Name })
+		return service != nil && markOf(service.Description).LoadBalancer == markOf(rule.Description).LoadBalancer
+	})
 
 	// firstStages holds, for each load balancer that has gone, the stage of its parts that must go first.
 	firstStages := map[string]int{}

@@ -32,7 +32,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 		return append(more,
 			provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet, provider.FieldLabels, provider.FieldUserData,
 			provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP, provider.FieldSpot, provider.FieldAccelerators,
-			provider.FieldReservation, provider.FieldPlacement, provider.FieldAdditionalNetworks)
+			provider.FieldReservation, provider.FieldPlacement, provider.FieldAdditionalNetworks, provider.FieldDisks)
 	}
 	names := provider.TextRule{MaxLength: maxName, Pattern: gcp.NamePattern}
 	return provider.Capabilities{
@@ -43,12 +43,13 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			Names:       provider.TextRule{MaxLength: maxGroupName, Pattern: gcp.NamePattern},
 			UniqueNames: true,
 		},
-		Instances: &provider.Support{Fields: machine(provider.FieldZone), Names: names, UniqueNames: true},
+		Instances: &provider.Support{Fields: machine(provider.FieldZone, provider.FieldBootstrap), Names: names, UniqueNames: true},
 		LoadBalancers: &provider.Support{
 			Fields: []provider.Field{
 				provider.FieldDescription, provider.FieldLoadBalancerNetwork, provider.FieldLoadBalancerSubnet, provider.FieldInternal,
 				provider.FieldAddress, provider.FieldIPFamily, provider.FieldSessionAffinity, provider.FieldSourceRanges,
 				provider.FieldHealthCheck, provider.FieldBackendNodeGroups, provider.FieldBackendInstances,
+				provider.FieldOpenFirewall, provider.FieldWarmUp, provider.FieldDrain,
 			},
 			Names:       names,
 			UniqueNames: true,

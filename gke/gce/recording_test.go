@@ -12,9 +12,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	compute "google.golang.org/api/compute/v1"
 
 	"github.com/muster/muster/gke/gce"
 	"github.com/muster/muster/gke/gketest"
+	"github.com/muster/muster/gke/internal/gcp"
 	"github.com/muster/muster/gke/internal/httplog"
 	"github.com/muster/muster/provider"
 )
@@ -111,4 +113,74 @@ func TestRecordedLoadBalancers(t *testing.T) {
 		}, found[0].Spec)
 		assert.Equal(t, "10.128.0.34", found[0].Status.Address.String())
 	})
+}
+
+// diagnosed returns one of gcpdiag's replies, moved to the emulator's project and region.
+func diagnosed(t *testing.T, name string) string {
+	return httplog.LoadText(t, "gcpdiag/"+name, "gcpdiag-gke1-aaaa", project, "gcpdiag-lb2-aaaa", project, "europe-west4", region)
+}
+
+func TestRecordedAggregatedManagers(t *testing.T) {
+	managers := diagnosed(t, "gke1-compute-migs-aggregated.json")
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		client := l.replaying(map[string]string{"/aggregated/instanceGroupManagers": managers, "/listManagedInstances": "{}"})
+		assert.Empty(t, must(client.NodeGroups.List(l.ctx))(t), "empty scopes are no outage, and nothing is ours")
+		sizes := map[string]int{}
+		for _, g := range must(client.NodeGroups.List(l.ctx, provider.IncludeUnowned()))(t) {
+			assert.Equal(t, []string{zoneA}, g.Spec.Zones)
+			sizes[g.Spec.Name] = g.Status.TargetSize
+		}
+		assert.Equal(t, map[string]int{"gke-gke1-default-pool-671518f6-grp": 1, "mig": 2, "gke-gke4-default-pool-4c934268-grp": 2}, sizes)
+	})
+}
+
+func TestRecordedPassthroughService(t *testing.T) {
+	var all compute.BackendServiceAggregatedList
+	require.NoError(t, json.Unmarshal([]byte(diagnosed(t, "lb2-compute-aggregated-backendServices.json")), &all))
+	service := all.Items["regions/"+region].BackendServices[0]
+	endpointGroups := items(t, diagnosed(t, "lb2-compute-negs-europe-west4-b.json"))
+	replies := map[string]string{
+		"/backendServices":                  `{"items":[` + string(must(service.MarshalJSON())(t)) + `]}`,
+		"/healthChecks":                     diagnosed(t, "lb2-regionHealthChecks-europe-west4.json"),
+		"/aggregated/networkEndpointGroups": `{"items":{"zones/` + zoneB + `":{"networkEndpointGroups":` + endpointGroups + `}}}`,
+		// These two were not recorded.
+		"/forwardingRules":           `{"items":[{"name":"r","IPProtocol":"TCP","portRange":"80-80","backendService":"` + service.SelfLink + `"}]}`,
+		"/neg1/listNetworkEndpoints": `{"items":[{"networkEndpoint":{"instance":"vm","ipAddress":"10.128.0.2"}}]}`,
+	}
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		client := l.replaying(replies)
+		lb := must(client.LoadBalancers.Get(l.ctx, "backend-service-2", provider.IncludeUnowned()))(t)
+		assert.Equal(t, provider.LoadBalancerSpec{
+			Name: "backend-service-2", IPFamily: provider.IPv4, SessionAffinity: provider.SessionAffinityNone,
+			Listeners: []provider.Listener{{Protocol: provider.TCP, Port: 80, BackendPort: 80}},
+		}, lb.Spec)
+		assert.Equal(t, "4868168055250150809", lb.Status.ID)
+		assert.Equal(t, []string{"vm"}, backendNames(lb))
+		assert.Empty(t, must(client.Orphans(l.ctx))(t), "their health check and endpoint group are not ours")
+	})
+}
+
+func TestRecordedOperationsOfOthersHoldUpNothing(t *testing.T) {
+	for _, name := range []string{"gce5-global-operations.json", "gce6-global-operations.json"} {
+		var all compute.OperationAggregatedList
+		require.NoError(t, json.Unmarshal([]byte(diagnosed(t, name)), &all))
+		var list compute.OperationList
+		for _, scope := range all.Items {
+			list.Items = append(list.Items, scope.Operations...)
+		}
+		require.NotEmpty(t, list.Items)
+		for _, op := range list.Items {
+			if op.Error != nil {
+				assert.ErrorIs(t, gcp.Outcome(op), provider.ErrNotFound, op.Name)
+			} else {
+				assert.NoError(t, gcp.Outcome(op), op.Name)
+			}
+		}
+		run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+			// The operations include failed ones on an instance of this name.
+			l.Client = l.replaying(map[string]string{"/operations": string(must(list.MarshalJSON())(t))})
+			assert.Equal(t, provider.StateRunning, l.instance("start-and-stop-vm", zoneA).Status.State)
+			assert.Equal(t, provider.StateRunning, must(l.LoadBalancers.Ensure(l.ctx, balancer(80)))(t).Status.State)
+		})
+	}
 }

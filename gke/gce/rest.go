@@ -118,7 +118,7 @@ func (p *Provider) unfinished(ctx context.Context, zone string) ([]*compute.Oper
 		place.Region = p.region
 	}
 	return p.running.Get(ctx, place, func(ctx context.Context) ([]*compute.Operation, error) {
-		return p.api.Operations(ctx, place, `status != "DONE"`)
+		return p.api.UnfinishedOperations(ctx, place)
 	})
 }
 

@@ -1,7 +1,6 @@
 package gce
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -33,6 +32,8 @@ type machineDescription struct {
 	Format   int    `json:"muster"`
 	Image    string `json:"image,omitempty"`
 	DiskType string `json:"diskType,omitempty"`
+	// Disks tells the spec's data disks from those that others attach later.
+	Disks []provider.Disk `json:"disks,omitempty"`
 }
 
 // machineSpec is all that a machine is built from.
@@ -92,16 +93,6 @@ func toMetadata(items map[string]string) (*compute.Metadata, error) {
 	return metadata, nil
 }
 
-func fromMetadata(metadata *compute.Metadata) map[string]string {
-	items := map[string]string{}
-	if metadata != nil {
-		for _, item := range metadata.Items {
-			items[item.Key] = *cmp.Or(item.Value, new(string))
-		}
-	}
-	return items
-}
-
 // tags returns the machineSpec's network tags and the provider's own, sorted.
 func (p *Provider) tags(b machineSpec) []string {
 	return sortedSet(append(slices.Clone(b.Tags), p.networkTag(b.marks.Owner, b.membership.NodeGroup)))
@@ -128,7 +119,7 @@ func (p *Provider) properties(ctx context.Context, b machineSpec, zones []string
 	labels := driverkit.MarkLabels(b.marks, b.membership)
 	maps.Copy(labels, b.Labels)
 	props := &compute.InstanceProperties{
-		Description: encode(machineDescription{Format: format, Image: b.Image, DiskType: typeName(b.DiskType)}),
+		Description: encode(machineDescription{Format: firstFormat, Image: b.Image, DiskType: typeName(b.DiskType), Disks: withTypeNames(b.Disks)}),
 		MachineType: typeName(b.MachineType),
 		Disks: []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: &compute.AttachedDiskInitializeParams{
 			SourceImage: image.SelfLink, DiskSizeGb: int64(b.DiskGB), DiskType: typeName(b.DiskType), Labels: labels,
@@ -140,6 +131,7 @@ func (p *Provider) properties(ctx context.Context, b machineSpec, zones []string
 		MinCpuPlatform:      b.MinCPUPlatform,
 		ReservationAffinity: toAffinity(b.Reservation),
 	}
+	props.Disks = append(props.Disks, dataDisks(b.Disks, labels)...)
 	if props.NetworkInterfaces, err = p.interfaces(ctx, b); err != nil {
 		return nil, err
 	}
@@ -147,15 +139,8 @@ func (p *Provider) properties(ctx context.Context, b machineSpec, zones []string
 		props.GuestAccelerators = append(props.GuestAccelerators, &compute.AcceleratorConfig{AcceleratorType: typeName(a.Type), AcceleratorCount: int64(a.Count)})
 	}
 	props.Scheduling = toScheduling(b.Spot, accelerated)
-	if b.Placement != nil && b.Placement.Policy != "" {
-		policy, err := reference(string(provider.FieldPlacement)+".policy", b.Placement.Policy, p.regional("resourcePolicies", ""))
-		if err != nil {
-			return nil, err
-		}
-		if policy.Project != p.project {
-			return nil, provider.Invalid(string(provider.FieldPlacement)+".policy", "%q is in another project", b.Placement.Policy)
-		}
-		props.ResourcePolicies = []string{policy.Name}
+	if props.ResourcePolicies, err = p.policies(b.Placement); err != nil {
+		return nil, err
 	}
 	if b.ServiceAccount != "" {
 		props.ServiceAccounts = []*compute.ServiceAccount{{Email: b.ServiceAccount, Scopes: b.Scopes}}
@@ -167,6 +152,22 @@ func (p *Provider) properties(ctx context.Context, b machineSpec, zones []string
 		props.ShieldedInstanceConfig = &compute.ShieldedInstanceConfig{EnableSecureBoot: true, EnableVtpm: true, EnableIntegrityMonitoring: true}
 	}
 	return props, nil
+}
+
+// policies returns the names of the resource policies for a placement, which may be nil.
+func (p *Provider) policies(placement *provider.Placement) ([]string, error) {
+	const field = string(provider.FieldPlacement) + ".policy"
+	if placement == nil || placement.Policy == "" {
+		return nil, nil
+	}
+	policy, err := reference(field, placement.Policy, p.regional("resourcePolicies", ""))
+	if err != nil {
+		return nil, err
+	}
+	if policy.Project != p.project {
+		return nil, provider.Invalid(field, "%q is in another project", placement.Policy)
+	}
+	return []string{policy.Name}, nil
 }
 
 func (p *Provider) interfaces(ctx context.Context, b machineSpec) (nics []*compute.NetworkInterface, err error) {
@@ -238,8 +239,14 @@ func fromAffinity(a *compute.ReservationAffinity) *provider.Reservation {
 // toInstance spells properties out for one zone: a template gives its types as
 // names, and an instance as URLs. It takes props over.
 func (p *Provider) toInstance(name, zone string, props *compute.InstanceProperties) *compute.Instance {
-	if params := props.Disks[0].InitializeParams; params.DiskType != "" {
-		params.DiskType = p.zonal(zone, "diskTypes", params.DiskType).Path()
+	for _, disk := range props.Disks {
+		params := disk.InitializeParams
+		if params.DiskType != "" {
+			params.DiskType = p.zonal(zone, "diskTypes", params.DiskType).Path()
+		}
+		if !disk.AutoDelete {
+			params.DiskName = keptDiskName(name, disk.DeviceName)
+		}
 	}
 	for _, a := range props.GuestAccelerators {
 		a.AcceleratorType = p.zonal(zone, "acceleratorTypes", a.AcceleratorType).Path()

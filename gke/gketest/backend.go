@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	compute "google.golang.org/api/compute/v1"
 )
@@ -109,6 +110,9 @@ func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) 
 	case s.Network != "" && s.LoadBalancingScheme != "INTERNAL":
 		return nil, invalid("resource.network", s.Network, "Only an INTERNAL backend service has a network.")
 	}
+	if err := checkServiceLimits(s); err != nil {
+		return nil, err
+	}
 	check, err := c.resolveLink("resource.healthChecks[0]", s.HealthChecks[0], "healthChecks")
 	if err != nil {
 		return nil, err
@@ -126,6 +130,34 @@ func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) 
 	}
 	uses, err = c.completeBackends(s, scope)
 	return append(uses, check.ref), err
+}
+
+const (
+	maxBackendGroups   = 50
+	maxDrainingSeconds = 3600
+)
+
+func checkServiceLimits(s *compute.BackendService) *apiError {
+	subsets := s.Subsetting != nil && s.Subsetting.Policy == "CONSISTENT_HASH_SUBSETTING"
+	switch draining := s.ConnectionDraining.DrainingTimeoutSec; {
+	case len(s.Backends) > maxBackendGroups:
+		return invalid("resource.backends", len(s.Backends), "At most 50 backends are allowed.")
+	case draining < 0 || draining > maxDrainingSeconds:
+		return invalid("resource.connectionDraining.drainingTimeoutSec", draining, "Must be between 0 and 3600.")
+	case subsets && (s.LoadBalancingScheme != "INTERNAL" || s.SessionAffinity != "NONE"):
+		return invalid("resource.subsetting", s.Subsetting.Policy, "Subsetting needs an INTERNAL service with no session affinity.")
+	}
+	return nil
+}
+
+// drainingTime is the longest connection draining of the backend services that have the group.
+func (c *Cloud) drainingTime(g *group) (longest time.Duration) {
+	for user := range c.users[g.ref] {
+		if s, ok := c.lookup(user).body.(*compute.BackendService); ok {
+			longest = max(longest, time.Duration(s.ConnectionDraining.DrainingTimeoutSec)*time.Second)
+		}
+	}
+	return longest
 }
 
 // completeBackends validates a service's backends and returns their groups.
@@ -209,7 +241,19 @@ func (c *Cloud) editBackendService(in *call) (any, *apiError) {
 	return c.replace(in, res, s, uses)
 }
 
-// getHealth reports every running machine as healthy.
+// healthOf gives a machine's health at each of its addresses.
+func (c *Cloud) healthOf(v *vm, g *group) *compute.HealthStatus {
+	status := &compute.HealthStatus{Instance: v.link(), IpAddress: g.addressOf(v), HealthState: "UNHEALTHY"}
+	passes := c.passesChecks == nil || c.passesChecks(c.entry(v.resource))
+	if v.instance.Status == "RUNNING" && passes {
+		status.HealthState = "HEALTHY"
+	}
+	if strings.Contains(v.instance.NetworkInterfaces[0].StackType, "IPV6") {
+		status.Ipv6HealthState = status.HealthState
+	}
+	return status
+}
+
 func (c *Cloud) getHealth(in *call) (any, *apiError) {
 	req, err := decode[compute.ResourceGroupReference](in)
 	if err != nil {
@@ -226,11 +270,7 @@ func (c *Cloud) getHealth(in *call) (any, *apiError) {
 		out := &compute.BackendServiceGroupHealth{Kind: "compute#backendServiceGroupHealth"}
 		g := c.groups[used]
 		for _, v := range g.inOrder() {
-			state := "UNHEALTHY"
-			if v.instance.Status == "RUNNING" {
-				state = "HEALTHY"
-			}
-			out.HealthStatus = append(out.HealthStatus, &compute.HealthStatus{Instance: v.link(), IpAddress: g.addressOf(v), HealthState: state})
+			out.HealthStatus = append(out.HealthStatus, c.healthOf(v, g))
 		}
 		return out, nil
 	}

@@ -24,6 +24,7 @@ var machineTypes = []struct {
 	{"n2-standard-2", 2, 8192, "", 0},
 	{"n2-standard-4", 4, 16384, "", 0},
 	{"n2-standard-8", 8, 32768, "", 0},
+	{"n4-standard-2", 2, 8192, "", 0},
 	{"g2-standard-4", 4, 16384, "nvidia-l4", 1},
 	{"a2-highgpu-1g", 12, 87040, "nvidia-tesla-a100", 1},
 	{"ct4p-hightpu-4t", 240, 416768, "ct4p", 4},
@@ -67,9 +68,28 @@ func (c *Cloud) seedZone(zone string) {
 	for _, name := range []string{"nvidia-l4", "nvidia-tesla-a100", "nvidia-tesla-t4"} {
 		c.store(in.sibling("acceleratorTypes", name), &compute.AcceleratorType{MaximumCardsPerInstance: 8})
 	}
-	for _, name := range []string{"hyperdisk-balanced", "pd-balanced", "pd-ssd", "pd-standard"} {
+	for _, name := range []string{"hyperdisk-balanced", "local-ssd", "pd-balanced", "pd-ssd", "pd-standard"} {
 		c.store(in.sibling("diskTypes", name), &compute.DiskType{DefaultDiskSizeGb: 100})
 	}
+}
+
+// takesDisk reports whether a machine type can use a type of disk.
+func takesDisk(machineType, diskType string) bool {
+	switch family, _, _ := strings.Cut(machineType, "-"); family {
+	case "n4":
+		return !strings.HasPrefix(diskType, "pd-")
+	case "e2", "n1":
+		return !strings.HasPrefix(diskType, "hyperdisk-")
+	}
+	return true
+}
+
+// defaultDisk returns the usual type of disk, or the one for a machine type that cannot use that.
+func defaultDisk(machineType, usual string) string {
+	if takesDisk(machineType, usual) {
+		return usual
+	}
+	return "hyperdisk-balanced"
 }
 
 var customMachineType = regexp.MustCompile(`^(?:(?:e2|n2|n2d)-)?custom-(\d{1,3})-(\d{3,7})$`)

@@ -15,7 +15,7 @@
 // # What exists at the start
 //
 //   - Regions us-central1 (zones a, b, c) and us-east1 (b, c, d).
-//   - Common e2, n1 and n2 machine types, custom ones, and GPU and TPU types.
+//   - Common e2, n1, n2 and n4 machine types, custom ones, and GPU and TPU types.
 //   - Image families debian-11 and debian-12 in project debian-cloud, cos-stable
 //     in cos-cloud and ubuntu-2404-lts-amd64 in ubuntu-os-cloud.
 //   - Network "default", in auto mode. Custom-mode networks, with subnetworks in
@@ -113,6 +113,8 @@ type Cloud struct {
 	unreachable map[string]bool
 	minute      time.Time
 	inMinute    int
+	// passesChecks is the function given to SetHealth.
+	passesChecks func(Resource) bool
 
 	faults []*armedFault
 	log    []Request

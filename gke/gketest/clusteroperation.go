@@ -41,6 +41,8 @@ type clusterOperation struct {
 	clusterTask
 	body *container.Operation
 	json json.RawMessage // nil when stale
+	// cancelled ends the operation when it is next checked.
+	cancelled bool
 }
 
 func (op *clusterOperation) encoded() json.RawMessage {
@@ -115,7 +117,9 @@ func injectedFailure(code string) *apiError {
 func (c *Cloud) checkOperation(k *cluster, op *clusterOperation) {
 	done := true
 	err := (*apiError)(nil)
-	if op.check != nil {
+	if op.cancelled {
+		err = gkeError("ABORTED", "Operation was aborted: %s.", op.body.Name)
+	} else if op.check != nil {
 		done, err = op.check()
 	}
 	if op.progress != nil {
@@ -151,6 +155,18 @@ func (c *Cloud) getClusterOperation(in *call) (any, *apiError) {
 		}
 	}
 	return nil, gkeError("NOT_FOUND", "Not found: projects/%s/locations/%s/operations/%s.", Project, in.target.scope, in.target.name)
+}
+
+// cancelClusterOperation stops an upgrade of nodes, the only kind that can be cancelled.
+func (c *Cloud) cancelClusterOperation(in *call) (any, *apiError) {
+	for _, op := range c.clusterOperations {
+		running := op.body.Name == in.target.name && op.body.Status != "DONE"
+		if running && op.kind == "UPGRADE_NODES" {
+			op.cancelled = true
+			return &container.Empty{}, nil
+		}
+	}
+	return nil, gkeError("FAILED_PRECONDITION", "Operation %s is not a running upgrade of nodes.", in.target.name)
 }
 
 func (c *Cloud) listClusterOperations(in *call) (any, *apiError) {

@@ -114,6 +114,29 @@ func (c *Cloud) LoseInstance(zone, name string) error {
 	return nil
 }
 
+// QueueMembers adds members to a managed group that wait for capacity, as a
+// resize request does. They have a name but no URL, and never get a machine.
+func (c *Cloud) QueueMembers(zone, manager string, count int) error {
+	defer c.lock()()
+	g, err := c.findManager(ref{Project, "zones/" + zone, "instanceGroupManagers", manager})
+	if err != nil {
+		return fmt.Errorf("gketest: %w", err)
+	}
+	for range count {
+		c.addMember(g, "").queued = true
+	}
+	g.target += count
+	c.renewFingerprint(g)
+	return nil
+}
+
+// SetHealth says which of the running instances pass health checks. With nil, as
+// at the start, all do. The function must not call the Cloud.
+func (c *Cloud) SetHealth(passes func(instance Resource) bool) {
+	defer c.lock()()
+	c.passesChecks = passes
+}
+
 // Resource is an entry in the inventory.
 type Resource struct {
 	// Collection is the plural in the resource's URL, such as "instances",
@@ -147,20 +170,24 @@ func (c *Cloud) Inventory() []Resource {
 			continue
 		}
 		for _, res := range t.byName {
-			body := res.current()
-			r := Resource{
-				Collection: res.collection, Location: res.scope[strings.Index(res.scope, "/")+1:], Name: res.name,
-				ID: res.id, Description: c.field(body, "description").String(),
-			}
-			if f := c.field(body, "status"); f.IsValid() {
-				r.Status, _ = f.Interface().(string)
-			}
-			if f := c.field(body, "labels"); f.IsValid() {
-				r.Labels = maps.Clone(f.Interface().(map[string]string))
-			}
-			out = append(out, r)
+			out = append(out, c.entry(res))
 		}
 	}
 	slices.SortFunc(out, func(a, b Resource) int { return strings.Compare(a.String(), b.String()) })
 	return out
+}
+
+func (c *Cloud) entry(res *resource) Resource {
+	body := res.current()
+	r := Resource{
+		Collection: res.collection, Location: res.scope[strings.Index(res.scope, "/")+1:], Name: res.name,
+		ID: res.id, Description: c.field(body, "description").String(),
+	}
+	if f := c.field(body, "status"); f.IsValid() {
+		r.Status, _ = f.Interface().(string)
+	}
+	if f := c.field(body, "labels"); f.IsValid() {
+		r.Labels = maps.Clone(f.Interface().(map[string]string))
+	}
+	return r
 }

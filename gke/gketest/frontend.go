@@ -28,9 +28,16 @@ func (c *Cloud) newIP(s *subnet, scheme, version string) (string, *apiError) {
 
 func bareIP(address string) string { return strings.TrimSuffix(address, "/96") }
 
+// sameIP compares two addresses, however they are spelt.
+func sameIP(a, b string) bool {
+	first, err := netip.ParseAddr(bareIP(a))
+	second, _ := netip.ParseAddr(bareIP(b))
+	return err == nil && first == second
+}
+
 func (c *Cloud) findReservation(region ref, ip string) *resource {
 	for _, res := range c.all(region.sibling("addresses", "")) {
-		if res.body.(*compute.Address).Address == bareIP(ip) {
+		if sameIP(res.body.(*compute.Address).Address, ip) {
 			return res
 		}
 	}
@@ -39,7 +46,7 @@ func (c *Cloud) findReservation(region ref, ip string) *resource {
 
 func (c *Cloud) rulesAt(region ref, ip string) (rules []*resource) {
 	for _, res := range c.all(region.sibling("forwardingRules", "")) {
-		if bareIP(res.body.(*compute.ForwardingRule).IPAddress) == bareIP(ip) {
+		if sameIP(res.body.(*compute.ForwardingRule).IPAddress, ip) {
 			rules = append(rules, res)
 		}
 	}
@@ -59,14 +66,19 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 	if _, err := c.checkNew(in, a); err != nil {
 		return nil, err
 	}
+	// Naming the ephemeral address of a forwarding rule promotes it.
+	rules := c.rulesAt(in.target, a.Address)
+	if len(rules) > 0 {
+		if err := completePromotion(a, rules[0].body.(*compute.ForwardingRule)); err != nil {
+			return nil, err
+		}
+	}
 	s, err := c.completeAddress(a, in.target.scope)
 	if err != nil {
 		return nil, err
 	}
 
 	internal := a.AddressType == "INTERNAL"
-	// Naming the ephemeral address of a forwarding rule promotes it.
-	rules := c.rulesAt(in.target, a.Address)
 	switch {
 	case a.Address == "":
 		if a.Address, err = c.newIP(s, a.AddressType, a.IpVersion); err != nil {
@@ -90,6 +102,30 @@ func (c *Cloud) insertAddress(in *call) (any, *apiError) {
 			}
 		}
 	})
+}
+
+// completePromotion checks the reservation of a rule's ephemeral address, which
+// for IPv6 takes other fields than a new address, and fills it in from the rule.
+func completePromotion(a *compute.Address, rule *compute.ForwardingRule) *apiError {
+	external := rule.LoadBalancingScheme == "EXTERNAL"
+	switch {
+	case cmp.Or(a.NetworkTier, "PREMIUM") != rule.NetworkTier:
+		return invalid("resource.networkTier", a.NetworkTier, "The network tier must be that of the forwarding rule.")
+	case rule.IpVersion != "IPV6":
+		return nil
+	case a.IpVersion != "":
+		return invalid("resource.ipVersion", a.IpVersion, "An address and its version cannot both be given.")
+	case a.PrefixLength != 96:
+		return required("resource.prefixLength")
+	case external && a.Subnetwork != "":
+		return invalid("resource.subnetwork", a.Subnetwork, "An external address that exists takes no subnetwork.")
+	}
+	a.IpVersion = "IPV6"
+	if external {
+		a.Subnetwork = rule.Subnetwork
+		a.Ipv6EndpointType = "NETLB"
+	}
+	return nil
 }
 
 // completeAddress checks a new address and fills in its defaults. It returns
@@ -312,4 +348,24 @@ func (c *Cloud) patchForwardingRule(in *call) (any, *apiError) {
 		return nil, invalid("resource", r.Name, "Only networkTier and allowGlobalAccess can be patched.")
 	}
 	return c.replace(in, res, r, res.uses)
+}
+
+// setRuleTarget points a forwarding rule at another backend service.
+func (c *Cloud) setRuleTarget(in *call) (any, *apiError) {
+	req, err := decode[compute.TargetReference](in)
+	if err != nil {
+		return nil, err
+	}
+	res, err := c.findReady(in.target)
+	if err != nil {
+		return nil, err
+	}
+	rule := *res.body.(*compute.ForwardingRule)
+	rule.BackendService = req.Target
+	service, err := c.bindBackendService(&rule, res.scope)
+	if err != nil {
+		return nil, err
+	}
+	// The service comes first among what a rule uses.
+	return c.replace(in, res, &rule, append([]ref{service.ref}, res.uses[1:]...))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
 	compute "google.golang.org/api/compute/v1"
@@ -56,8 +57,14 @@ func (c *Cloud) buildVM(r ref, b *machineSpec) (*vm, *apiError) {
 		return nil, alreadyExists(r)
 	}
 	for i, d := range b.instance.Disks {
-		if disk := diskRef(r, d, i); c.lookup(disk) != nil {
+		// A data disk that exists under its name is attached, unless another machine has it.
+		disk := diskRef(r, d, i)
+		if c.lookup(disk) != nil && (d.Boot || len(c.users[disk]) > 0) {
 			return nil, alreadyExists(disk)
+		}
+		if diskType := path.Base(d.InitializeParams.DiskType); !takesDisk(b.machineType, diskType) {
+			return nil, refusal(http.StatusBadRequest, "badRequest", "UNSUPPORTED_OPERATION",
+				"%s disk type cannot be used by %s machine type.", diskType, b.machineType)
 		}
 	}
 	if err := cmp.Or(c.checkQuota("instances"), c.checkCapacity(where)); err != nil {
@@ -120,19 +127,22 @@ func (c *Cloud) buildDisk(v *vm, d compute.AttachedDisk, index int) {
 	p := d.InitializeParams
 	disk := &compute.Disk{
 		Status: "READY", SizeGb: cmp.Or(p.DiskSizeGb, 10), Description: p.Description,
-		Type:   v.sibling("diskTypes", path.Base(cmp.Or(p.DiskType, "pd-standard"))).link(),
+		Type:   v.sibling("diskTypes", path.Base(cmp.Or(p.DiskType, defaultDisk(v.capacityKey.machineType, "pd-standard")))).link(),
 		Labels: p.Labels, LabelFingerprint: c.labelFingerprint(len(p.Labels)),
 	}
 	if image, err := c.image("", p.SourceImage); err == nil {
 		disk.SourceImage = image.link()
 	}
-	res := c.store(diskRef(v.ref, &d, index), disk)
-	res.refresh = func() { disk.Users = c.userLinks(res.ref) }
+	res := c.lookup(diskRef(v.ref, &d, index))
+	if res == nil {
+		res = c.store(diskRef(v.ref, &d, index), disk)
+		res.refresh = func() { disk.Users = c.userLinks(res.ref) }
+	}
 	completeDisk(&d, index)
 	// Compute does not echo initializeParams: the image shows only on the disk.
 	d.InitializeParams = nil
-	d.Source = disk.SelfLink
-	d.DiskSizeGb = disk.SizeGb
+	d.Source = res.link()
+	d.DiskSizeGb = res.body.(*compute.Disk).SizeGb
 	d.Interface = "SCSI"
 	v.disks = append(v.disks, res)
 	v.instance.Disks = append(v.instance.Disks, &d)
@@ -281,6 +291,10 @@ func (c *Cloud) stopInstance(in *call) (any, *apiError) {
 	_, v, err := vmRequest[struct{}](c, in)
 	if err != nil {
 		return nil, err
+	}
+	hasLocalSSD := slices.ContainsFunc(v.instance.Disks, func(d *compute.AttachedDisk) bool { return d.Type == "SCRATCH" })
+	if hasLocalSSD && !in.Query.Has("discardLocalSsd") {
+		return nil, required("discardLocalSsd")
 	}
 	return c.startComputeOperation(in, computeTask{target: v.ref, takes: c.config.Delays.Shutdown, begin: func() *apiError {
 		if s := v.instance.Status; s != "TERMINATED" && s != "STOPPING" {

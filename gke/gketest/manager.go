@@ -34,7 +34,11 @@ type manager struct {
 	rollout *rolloutLimits
 	// surgeInTargetSize puts a rolling update's extra members in targetSize, as GKE's upgrades do.
 	surgeInTargetSize bool
-	deleting          bool
+	// wholeOnly is set for a TPU slice of several hosts, whose members cannot be named.
+	wholeOnly bool
+	// equivalent holds earlier templates whose machines GKE has brought up to date in place.
+	equivalent map[ref]bool
+	deleting   bool
 }
 
 func (g *manager) inOrder() []*member {
@@ -51,7 +55,7 @@ func (g *manager) remaining() []*member {
 func (g *manager) stable() bool { return g.actions["NONE"] == len(g.members) }
 
 func (g *manager) upToDate() bool {
-	return !slices.ContainsFunc(g.inOrder(), func(m *member) bool { return m.template != g.template })
+	return !slices.ContainsFunc(g.inOrder(), func(m *member) bool { return m.template != g.template && !g.equivalent[m.template] })
 }
 
 func (g *manager) describe() {

@@ -49,21 +49,23 @@ func (c *Cloud) onMembers(in *call, act func(*member)) (any, *apiError) {
 	if n := len(req.Instances); n == 0 || n > maxPerCall {
 		return nil, invalid("resource.instances", n, "Must hold between 1 and 1000 instances.")
 	}
+	if g.wholeOnly {
+		return nil, invalid("resource.instances", len(req.Instances), "The group can only be resized as a whole.")
+	}
 	return c.changeManager(in, g, func() (func(), *apiError) {
 		var chosen []*member
-		for i, link := range req.Instances {
+		for i, text := range req.Instances {
 			field := fmt.Sprintf("resource.instances[%d]", i)
-			r, err := parseLink(field, link, "instances")
-			m := g.members[r.name]
+			m, err := g.memberAt(field, text)
 			switch {
 			case err != nil:
 				return nil, err
-			case r.scope != g.scope:
-				return nil, invalid(field, link, "The instance must be in the group's zone.")
+			case strings.Contains(text, "/") != strings.Contains(req.Instances[0], "/"):
+				return nil, invalid(field, text, "URLs and names cannot be mixed.")
 			case m != nil && !m.leaving():
 				chosen = append(chosen, m)
 			case !req.SkipInstancesOnValidationError:
-				return nil, invalid(field, link, "The instance is not a member of "+g.name+", or is already being deleted.")
+				return nil, invalid(field, text, "The instance is not a member of "+g.name+", or is already being deleted.")
 			}
 		}
 		return func() {
@@ -74,6 +76,23 @@ func (c *Cloud) onMembers(in *call, act func(*member)) (any, *apiError) {
 			}
 		}, nil
 	})
+}
+
+// memberAt returns the member that a URL refers to, or nil. A queued member has no URL, and goes by its name.
+func (g *manager) memberAt(field, text string) (*member, *apiError) {
+	if m := g.members[text]; m != nil && m.queued {
+		return m, nil
+	}
+	r, err := parseLink(field, text, "instances")
+	switch m := g.members[r.name]; {
+	case err != nil:
+		return nil, err
+	case r.scope != g.scope:
+		return nil, invalid(field, text, "The instance must be in the group's zone.")
+	case m != nil && !m.queued:
+		return m, nil
+	}
+	return nil, nil
 }
 
 func (c *Cloud) shrinkByOne(g *manager) {

@@ -22,6 +22,8 @@ type member struct {
 	vm       *vm
 	failure  *apiError
 	attempts int
+	// queued is set for a member that waits for capacity, which never comes.
+	queued bool
 	// listed holds the member as listManagedInstances shows it.
 	listed resource
 }
@@ -46,6 +48,9 @@ func (m *member) describe() {
 	out := &compute.ManagedInstance{
 		Name: m.name, Instance: m.ref().link(), CurrentAction: m.action,
 		Version: &compute.ManagedInstanceVersion{InstanceTemplate: m.template.link()},
+	}
+	if m.queued {
+		out.Instance = ""
 	}
 	if m.template == m.manager.template {
 		out.Version.Name = m.manager.spec.Versions[0].Name
@@ -89,7 +94,8 @@ func (c *Cloud) addMember(g *manager, name string) *member {
 // ever, with a growing delay.
 func (c *Cloud) tryCreateVM(m *member) {
 	g := m.manager
-	if g.members[m.name] != m || m.vm != nil || m.leaving() {
+	wanted := g.members[m.name] == m && !m.leaving()
+	if !wanted || m.vm != nil || m.queued {
 		return
 	}
 	defer m.changed()
@@ -144,14 +150,20 @@ func (m *member) machineSpec() *machineSpec {
 	return &b
 }
 
-// beginDeleteMember starts to delete a member and its machine. The caller
-// adjusts the target size.
+// beginDeleteMember starts to delete a member and, once its connections have
+// drained, its machine. The caller adjusts the target size.
 func (c *Cloud) beginDeleteMember(m *member) {
 	if m.leaving() {
 		return
 	}
 	m.setAction("DELETING")
-	c.after(c.config.Delays.Operation, func() {
+	draining := c.drainingTime(m.manager.group)
+	if draining > 0 && m.vm != nil {
+		m.manager.group.remove(m.vm)
+	} else {
+		draining = 0
+	}
+	c.after(c.config.Delays.Operation+draining, func() {
 		if m.vm != nil {
 			c.beginDeleteVM(m.vm)
 		} else {

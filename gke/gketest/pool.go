@@ -36,7 +36,7 @@ func (c *Cloud) setSpec(p *pool, spec *container.NodePool) {
 
 // fail records the outcome of an operation. A pool in ERROR stays there.
 func (p *pool) fail(status string, err *apiError) {
-	if err == nil || p.broken {
+	if err == nil || err.code == "ABORTED" || p.broken {
 		return
 	}
 	if p.failure == nil || status == "ERROR" {

@@ -5,10 +5,32 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
+	"time"
 
 	compute "google.golang.org/api/compute/v1"
 	container "google.golang.org/api/container/v1beta1"
 )
+
+// nodeImage is the image of a pool's nodes. GKE has one for each version and image type.
+func nodeImage(s *container.NodePool) ref {
+	name := strings.NewReplacer(".", "", "_", "-").Replace("gke-" + s.Version + "-" + strings.ToLower(s.Config.ImageType))
+	return ref{"gke-node-images", "global", "images", name}
+}
+
+// kubeLabels is the metadata item from which a node takes its Kubernetes labels.
+func kubeLabels(config *container.NodeConfig) *compute.MetadataItems {
+	var labels []string
+	for _, key := range slices.Sorted(maps.Keys(config.Labels)) {
+		labels = append(labels, key+"="+config.Labels[key])
+	}
+	for _, a := range config.Accelerators {
+		if driver := a.GpuDriverInstallationConfig; driver != nil {
+			labels = append(labels, "cloud.google.com/gke-gpu-driver-version="+strings.ToLower(driver.GpuDriverVersion))
+		}
+	}
+	return &compute.MetadataItems{Key: "kube-labels", Value: new(strings.Join(labels, ","))}
+}
 
 // nodeProperties describes a pool's machines to Compute. k is nil when the
 // result is only used to validate the pool.
@@ -24,10 +46,10 @@ func nodeProperties(s *container.NodePool, k *cluster) *compute.InstanceProperti
 			"goog-gke-node": "", "goog-k8s-cluster-name": k.name, "goog-k8s-cluster-location": k.location, "goog-k8s-node-pool-name": s.Name,
 		})
 		p.Tags.Items = append(slices.Clip(config.Tags), "gke-"+k.name+"-node")
-		p.Metadata = &compute.Metadata{Items: []*compute.MetadataItems{{Key: "cluster-name", Value: new(k.name)}}}
+		p.Metadata = &compute.Metadata{Items: []*compute.MetadataItems{{Key: "cluster-name", Value: new(k.name)}, kubeLabels(config)}}
 	}
 	p.Disks = []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: &compute.AttachedDiskInitializeParams{
-		SourceImage: "projects/cos-cloud/global/images/family/cos-stable",
+		SourceImage: nodeImage(s).String(),
 		DiskSizeGb:  config.DiskSizeGb, DiskType: config.DiskType, Labels: p.Labels,
 	}}}
 	if !s.NetworkConfig.EnablePrivateNodes {
@@ -37,6 +59,9 @@ func nodeProperties(s *container.NodePool, k *cluster) *compute.InstanceProperti
 		p.NetworkInterfaces = append(p.NetworkInterfaces, &compute.NetworkInterface{
 			Network: "global/networks/" + path.Base(n.Network), Subnetwork: "regions/" + Region + "/subnetworks/" + path.Base(n.Subnetwork),
 		})
+	}
+	if d, err := time.ParseDuration(config.MaxRunDuration); err == nil {
+		p.Scheduling.MaxRunDuration = &compute.Duration{Seconds: int64(d / time.Second)}
 	}
 	if config.Spot {
 		p.Scheduling.ProvisioningModel = "SPOT"
@@ -100,6 +125,7 @@ func (c *Cloud) setZones(p *pool, zones []string) {
 		_, _, _ = c.completeManager(s, "zones/"+zone) // For its defaults.
 		g := c.newManager(c.store(ref{Project, "zones/" + zone, "instanceGroupManagers", template.name + "-grp"}, s), template, b)
 		g.surgeInTargetSize = true
+		g.wholeOnly = sliceHosts(p.spec) > 1
 		c.resize(g, g.target)
 		p.managers = append(p.managers, g)
 	}
@@ -134,9 +160,13 @@ func checkNodes(groups ...*manager) (done bool, _ *apiError) {
 			}
 			code := "UNAVAILABLE"
 			cause := "GCE_STOCKOUT"
-			if m.failure.code == "QUOTA_EXCEEDED" {
+			switch m.failure.code {
+			case "QUOTA_EXCEEDED":
 				code = "RESOURCE_EXHAUSTED"
 				cause = "GCE_QUOTA_EXCEEDED"
+			case "UNSUPPORTED_OPERATION":
+				code = "INTERNAL"
+				cause = m.failure.code
 			}
 			running := g.actions["NONE"]
 			return false, gkeError(code, "Google Compute Engine: Not all instances running in IGM after 35m2.4s. "+

@@ -68,7 +68,7 @@ func (c *Cloud) completeNewPool(k *cluster, s *container.NodePool) *apiError {
 		config.DiskType = cmp.Or(config.DiskType, d.DiskType)
 	}
 	config.DiskSizeGb = cmp.Or(config.DiskSizeGb, 100)
-	config.DiskType = cmp.Or(config.DiskType, "pd-balanced")
+	config.DiskType = cmp.Or(config.DiskType, defaultDisk(config.MachineType, "pd-balanced"))
 	config.EffectiveCgroupMode = "EFFECTIVE_CGROUP_MODE_V2"
 	config.WindowsNodeConfig = &container.WindowsNodeConfig{}
 	config.KubeletConfig = cmp.Or(config.KubeletConfig, &container.NodeKubeletConfig{
@@ -97,7 +97,7 @@ func (c *Cloud) completeNewPool(k *cluster, s *container.NodePool) *apiError {
 	if pods := s.MaxPodsConstraint.MaxPodsPerNode; pods < 8 || pods > 256 {
 		return badArgument("Max pods per node must be between 8 and 256.")
 	}
-	if err := cmp.Or(checkNodeLabels(config.Labels), checkTaints(config.Taints), checkReservation(config.ReservationAffinity), completeAutoscaling(s)); err != nil {
+	if err := cmp.Or(checkNodeLabels(config.Labels), checkTaints(config.Taints), checkReservation(config.ReservationAffinity), completeAutoscaling(s), checkFlexStart(s)); err != nil {
 		return err
 	}
 	return c.completePool(s)
@@ -127,6 +127,9 @@ func (c *Cloud) completePool(s *container.NodePool) *apiError {
 		if !strings.HasPrefix(zone, Region+"-") || c.lookup(ref{Project, "", "zones", zone}) == nil || slices.Index(s.Locations, zone) != i {
 			return badArgument("Specified location %q is repeated, or not a valid zone in the cluster's region %q.", zone, Region)
 		}
+	}
+	if image := nodeImage(s); c.lookup(image) == nil {
+		c.publishImage(image.project, "", image.name)
 	}
 	if err := c.completeTemplate(nodeProperties(s, nil)); err != nil {
 		return badArgument("%s", err.message)
@@ -228,6 +231,17 @@ func checkTaints(taints []*container.NodeTaint) *apiError {
 func checkReservation(r *container.ReservationAffinity) *apiError {
 	if r != nil && (r.ConsumeReservationType == "SPECIFIC_RESERVATION") != (r.Key == reservationKey && len(r.Values) > 0) {
 		return badArgument("A specific reservation, and no other, takes the key %s and a value.", reservationKey)
+	}
+	return nil
+}
+
+func checkFlexStart(s *container.NodePool) *apiError {
+	switch r := s.Config.ReservationAffinity; {
+	case !s.Config.FlexStart:
+	case r == nil || r.ConsumeReservationType != "NO_RESERVATION":
+		return badArgument("Flex-start requires the reservation affinity NO_RESERVATION.")
+	case s.Management.AutoRepair || s.Config.Spot:
+		return badArgument("Flex-start supports neither auto-repair nor spot machines.")
 	}
 	return nil
 }

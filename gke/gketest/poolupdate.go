@@ -14,6 +14,8 @@ type effect int
 
 const (
 	keepsNodes effect = iota
+	// editsNodes changes the running nodes, and gives the groups a new template for those to come.
+	editsNodes
 	recreatesNodes
 	movesZones
 )
@@ -25,9 +27,9 @@ var updateGroups = []struct {
 	effect effect
 }{
 	{[]string{"locations"}, movesZones},
-	{[]string{"labels"}, keepsNodes},
-	{[]string{"taints"}, keepsNodes},
-	{[]string{"tags"}, keepsNodes},
+	{[]string{"labels"}, editsNodes},
+	{[]string{"taints"}, editsNodes},
+	{[]string{"tags"}, editsNodes},
 	{[]string{"upgradeSettings"}, keepsNodes},
 	{[]string{"machineType", "diskType", "diskSizeGb"}, recreatesNodes},
 	{[]string{"nodeVersion", "imageType"}, recreatesNodes},
@@ -76,6 +78,9 @@ func updatedSpec(old *container.NodePool, req *container.UpdateNodePoolRequest) 
 		s.Locations = req.Locations
 	case len(req.Accelerators) > 0:
 		config.Accelerators = req.Accelerators
+		if !slices.EqualFunc(old.Config.Accelerators, req.Accelerators, sameGPUs) {
+			return &s, badArgument("Accelerator count: %d should not be updated.", req.Accelerators[0].AcceleratorCount)
+		}
 	case req.ResourceLabels != nil:
 		config.ResourceLabels = req.ResourceLabels.Labels
 	case req.Tags != nil:
@@ -88,6 +93,11 @@ func updatedSpec(old *container.NodePool, req *container.UpdateNodePoolRequest) 
 		return &s, checkTaints(config.Taints)
 	}
 	return &s, nil
+}
+
+// sameGPUs compares what no update can change. The driver and the sharing can.
+func sameGPUs(a, b *container.AcceleratorConfig) bool {
+	return a.AcceleratorType == b.AcceleratorType && a.AcceleratorCount == b.AcceleratorCount
 }
 
 func (c *Cloud) updatePool(in *call) (any, *apiError) {
@@ -112,12 +122,28 @@ func (c *Cloud) updatePool(in *call) (any, *apiError) {
 		t = c.upgrade(p, spec)
 	case movesZones:
 		t = c.relocation(p, spec)
+	case editsNodes:
+		t.finish = func(*apiError) { c.editNodes(p, spec) }
 	case keepsNodes:
 	}
 	t.kind = "UPGRADE_NODES"
 	t.pool = p
 	t.status = "RECONCILING"
 	return c.startClusterOperation(in, p.cluster, t)
+}
+
+// editNodes gives each of a pool's groups a new template. The members keep the one that they were built from.
+func (c *Cloud) editNodes(p *pool, spec *container.NodePool) {
+	for _, g := range p.managers {
+		if g.equivalent == nil {
+			g.equivalent = map[ref]bool{}
+		}
+		g.equivalent[g.template] = true
+		template, b := c.newNodeTemplate(p, spec, g.place().name)
+		c.useTemplate(g, template, b)
+	}
+	c.setSpec(p, spec)
+	c.dropTemplates(p)
 }
 
 func (c *Cloud) relocation(p *pool, spec *container.NodePool) clusterTask {
@@ -173,6 +199,7 @@ func (c *Cloud) upgrade(p *pool, spec *container.NodePool) clusterTask {
 			for _, g := range p.managers {
 				template, b := c.newNodeTemplate(p, spec, g.place().name)
 				c.useTemplate(g, template, b)
+				g.equivalent = nil
 				for _, m := range g.members {
 					m.failure = nil // It was the old template's.
 				}

@@ -201,6 +201,7 @@ func (c *Cloud) routeCompute() {
 	c.collection("forwardingRules", "regions/*/forwardingRules").aggregated().
 		lifecycle((*Cloud).insertForwardingRule, remove).
 		add("PATCH", "/*", "patch", true, (*Cloud).patchForwardingRule).
+		write("setTarget", (*Cloud).setRuleTarget).
 		write("setLabels", (*Cloud).setLabels)
 	c.collection("firewalls", "global/firewalls").lifecycle((*Cloud).insertFirewall, remove).editable((*Cloud).editFirewall)
 }
@@ -215,6 +216,7 @@ func (c *Cloud) routeContainer() {
 	)
 	add("GET locations/*/operations", "operations.list", (*Cloud).listClusterOperations)
 	add("GET locations/*/operations/*", "operations.get", (*Cloud).getClusterOperation)
+	add("POST locations/*/operations/*:cancel", "operations.cancel", (*Cloud).cancelClusterOperation)
 	add("GET"+cluster, "clusters.get", (*Cloud).getCluster)
 	add("DELETE"+cluster, "clusters.delete", (*Cloud).deleteCluster)
 	add("GET"+pools, "clusters.nodePools.list", (*Cloud).listPools)

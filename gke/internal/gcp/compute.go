@@ -1,17 +1,19 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"regexp"
-	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/google/uuid"
 	compute "google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
 	"github.com/muster/muster/provider"
+	"github.com/muster/muster/retry"
 )
 
 // namesPerFilter keeps the URL of a list well under 8 KiB.
@@ -22,6 +24,10 @@ type Compute struct {
 	*compute.Service
 	Project string
 	poller  Poller[*compute.Operation]
+	// newest shares the lists of the newest operations, by scope.
+	newest retry.Shared[string, []*compute.Operation]
+	// filterThrottledAt is when Google last throttled a list of operations that had a filter.
+	filterThrottledAt atomic.Pointer[time.Time]
 }
 
 // NewCompute makes no request. endpoint is as for [Connection.Options].
@@ -148,47 +154,24 @@ func Outcome(op *compute.Operation) error {
 // LastSegment returns the name at the end of a link.
 func LastSegment(link string) string { return link[strings.LastIndex(link, "/")+1:] }
 
-func (c *Compute) operation(ctx context.Context, scope, name string) (*compute.Operation, error) {
-	switch kind, place, _ := strings.Cut(scope, "/"); kind {
-	case "zones":
-		return Read(ctx, c.ZoneOperations.Get(c.Project, place, name))
-	case "regions":
-		return Read(ctx, c.RegionOperations.Get(c.Project, place, name))
+// Template returns a regional or global instance template, or nil if there is none.
+func (c *Compute) Template(ctx context.Context, r Resource) (*compute.InstanceTemplate, error) {
+	switch {
+	case r.Name == "":
+		return nil, nil
+	case r.Region != "":
+		return Find(ctx, c.RegionInstanceTemplates.Get(r.Project, r.Region, r.Name))
 	}
-	return Read(ctx, c.GlobalOperations.Get(c.Project, name))
+	return Find(ctx, c.InstanceTemplates.Get(r.Project, r.Name))
 }
 
-var plainName = regexp.MustCompile(`^[-a-z0-9]+$`)
-
-func (c *Compute) operationsNamed(ctx context.Context, scope string, names []string) (map[string]*compute.Operation, error) {
-	found := map[string]*compute.Operation{}
-	names = slices.DeleteFunc(names, func(name string) bool { return !plainName.MatchString(name) })
-	for chunk := range slices.Chunk(names, namesPerFilter) {
-		ops, err := c.operations(ctx, scope, Matching("name", chunk...))
-		if err != nil {
-			return nil, err
-		}
-		for _, op := range ops {
-			found[op.Name] = op
+// MetadataOf returns the items of an instance's or a template's metadata, which may be nil.
+func MetadataOf(metadata *compute.Metadata) map[string]string {
+	items := map[string]string{}
+	if metadata != nil {
+		for _, item := range metadata.Items {
+			items[item.Key] = *cmp.Or(item.Value, new(string))
 		}
 	}
-	return found, nil
-}
-
-// Operations lists the operations that pass a filter in the zone or region of
-// place, or the global ones.
-func (c *Compute) Operations(ctx context.Context, place Resource, filter ...string) ([]*compute.Operation, error) {
-	return c.operations(ctx, place.scope(), strings.Join(filter, " "))
-}
-
-func (c *Compute) operations(ctx context.Context, scope, filter string) ([]*compute.Operation, error) {
-	const fields = "nextPageToken,items(name,zone,region,status,operationType,targetLink,targetId,clientOperationId,endTime,error,httpErrorMessage)"
-	items := func(page *compute.OperationList) []*compute.Operation { return page.Items }
-	switch kind, place, _ := strings.Cut(scope, "/"); kind {
-	case "zones":
-		return All(ctx, c.ZoneOperations.List(c.Project, place).Filter(filter).Fields(fields), items)
-	case "regions":
-		return All(ctx, c.RegionOperations.List(c.Project, place).Filter(filter).Fields(fields), items)
-	}
-	return All(ctx, c.GlobalOperations.List(c.Project).Filter(filter).Fields(fields), items)
+	return items
 }

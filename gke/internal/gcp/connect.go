@@ -81,7 +81,7 @@ func (c *Connection) Options(endpoint string) ([]option.ClientOption, error) {
 // isRead knows the Compute methods that read by POST.
 func isRead(r *http.Request) bool {
 	switch path.Base(r.URL.Path) {
-	case "listManagedInstances", "listInstances", "listNetworkEndpoints":
+	case "listManagedInstances", "listInstances", "listNetworkEndpoints", "getHealth":
 		return r.Method == http.MethodPost
 	}
 	return false

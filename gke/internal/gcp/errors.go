@@ -86,9 +86,9 @@ func codeByStatus(reply *googleapi.Error, why reasons) provider.Code {
 		return provider.ErrUnavailable
 	case why.has("resourceInUseByAnotherResource", "resourceIsProtected", "instanceInMultipleLoadBalancedIgs"):
 		return provider.ErrInUse
-	case status == http.StatusPreconditionFailed && saysPolicy(reply.Message):
-		return provider.ErrPermissionDenied
-	case status == http.StatusConflict, status == http.StatusPreconditionFailed:
+	case status == http.StatusPreconditionFailed:
+		return unmetCondition(reply.Message)
+	case status == http.StatusConflict:
 		return provider.ErrConflict
 	case status == http.StatusNotImplemented:
 		return provider.ErrUnsupported
@@ -142,9 +142,9 @@ func Failure(code, message string) *provider.Error {
 		e.Code = provider.ErrOutOfCapacity
 	case strings.Contains(code, "PERMISSION") || strings.Contains(message, "constraints/"):
 		e.Code = provider.ErrPermissionDenied
-	case code == "CONDITION_NOT_MET" && saysPolicy(message):
-		e.Code = provider.ErrInvalid
-	case code == "CONDITION_NOT_MET" || code == "RESOURCE_ALREADY_EXISTS":
+	case code == "CONDITION_NOT_MET":
+		e.Code = unmetCondition(message)
+	case code == "RESOURCE_ALREADY_EXISTS":
 		e.Code = provider.ErrConflict
 	case code == "RESOURCE_NOT_READY":
 		e.Code = provider.ErrBusy
@@ -168,15 +168,20 @@ func Lasting(code, message string) *provider.Error {
 	return e
 }
 
-var quotaText = regexp.MustCompile(`GCE_QUOTA_EXCEEDED|Quota '[^']+' exceeded|[Ii]nsufficient (\w+ )?quota`)
+var (
+	quotaText = regexp.MustCompile(`GCE_QUOTA_EXCEEDED|Quota '[^']+' exceeded|[Ii]nsufficient (\w+ )?quota`)
+	// noRoomText matches the wordings for a zone or a reservation that is full.
+	noRoomText = regexp.MustCompile(`does not (currently )?have (enough resources|available resources|sufficient capacity)|No available resources`)
+	// staleText matches a failed precondition that is about a fingerprint, or that gives no cause.
+	staleText = regexp.MustCompile(`(?i)fingerprint|\betag\b|^(precondition (check )?failed\.?)?$`)
+)
 
 // exhaustion finds the causes that GKE and reservations give only in text.
 func exhaustion(text string) provider.Code {
 	switch {
 	case quotaText.MatchString(text):
 		return provider.ErrQuotaExceeded
-	case containsAny(text, "GCE_STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "INSUFFICIENT_CAPACITY", "IP_SPACE_EXHAUSTED",
-		"does not have enough resources available", "does not have available resources"):
+	case noRoomText.MatchString(text), containsAny(text, "GCE_STOCKOUT", "RESOURCE_POOL_EXHAUSTED", "INSUFFICIENT_CAPACITY", "IP_SPACE_EXHAUSTED"):
 		return provider.ErrOutOfCapacity
 	}
 	return ""
@@ -189,9 +194,17 @@ func saysBusy(text string) bool {
 		"is running incompatible operation", "is currently being created, deleted, updated or repaired", "Too many operations")
 }
 
-// saysPolicy reports whether a failed precondition is a rule that no retry satisfies, rather than a stale fingerprint.
-func saysPolicy(text string) bool {
-	return containsAny(text, "constraints/", "Unsupported TPU configuration")
+// unmetCondition returns the code for a failed precondition. Compute has one
+// error for a stale fingerprint, which a new read cures, and for many rules that
+// no retry satisfies, such as that a manager with an autoscaler cannot be resized.
+func unmetCondition(message string) provider.Code {
+	switch {
+	case strings.Contains(message, "constraints/"):
+		return provider.ErrPermissionDenied
+	case staleText.MatchString(message):
+		return provider.ErrConflict
+	}
+	return provider.ErrInvalid
 }
 
 func containsAny(text string, parts ...string) bool {

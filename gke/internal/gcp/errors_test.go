@@ -56,6 +56,9 @@ func TestRepliesGetTheirCodes(t *testing.T) {
 		"taken":                 {409, refusal("alreadyExists", "exists"), provider.ErrConflict},
 		"stale":                 {412, refusal("conditionNotMet", "Invalid fingerprint."), provider.ErrConflict},
 		"against policy":        {412, refusal("conditionNotMet", "Constraint constraints/compute.vmExternalIpAccess violated"), provider.ErrPermissionDenied},
+		"autoscaled":            {412, refusal("conditionNotMet", "Resizing of autoscaled regional managed instance groups is not allowed."), provider.ErrInvalid},
+		"stale labels":          {412, refusal("conditionNotMet", "Labels fingerprint either invalid or resource labels have changed"), provider.ErrConflict},
+		"a bare 412":            {412, "", provider.ErrConflict},
 		"down":                  {502, "", provider.ErrUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,6 +92,11 @@ func TestFailuresGetTheirCodes(t *testing.T) {
 		{"IP_SPACE_EXHAUSTED", "", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
 		{"INTERNAL", "[GCE_STOCKOUT]: no room", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
 		{"CONDITION_NOT_MET", "Specified reservation does not have available resources", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
+		{"CONDITION_NOT_MET", "No available resources in specified reservations", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
+		{"", "Reservation r does not have sufficient capacity for the requested resources.", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
+		{"", "Zone does not currently have sufficient capacity for the requested resources", provider.ErrOutOfCapacity, provider.ErrOutOfCapacity},
+		{"CONDITION_NOT_MET", "Specified reservations [r] do not exist.", provider.ErrInvalid, provider.ErrInvalid},
+		{"UNSUPPORTED_OPERATION", "pd-balanced disk type cannot be used by n4-standard-4 machine type.", provider.ErrFailed, provider.ErrFailed},
 		{"PERMISSIONS_ERROR", "", provider.ErrPermissionDenied, provider.ErrPermissionDenied},
 		{"CONDITION_NOT_MET", "Unsupported TPU configuration", provider.ErrInvalid, provider.ErrInvalid},
 		{"CONDITION_NOT_MET", "Invalid fingerprint.", provider.ErrConflict, provider.ErrFailed},

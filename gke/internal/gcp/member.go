@@ -26,8 +26,8 @@ type Member struct {
 	Manager Resource
 	// Template is the instance template that the machine was or will be built from.
 	Template Resource
-	// CreatedAt is set by [Compute.Describe], for a member with a machine.
-	CreatedAt time.Time
+	// Queued is true for a member that waits for capacity, and has no URL until it gets some.
+	Queued bool
 }
 
 // Members lists a manager's members in order of name, without their addresses.
@@ -47,7 +47,7 @@ func (c *Compute) Members(ctx context.Context, manager Resource) ([]Member, erro
 
 func (c *Compute) member(manager Resource, listed *compute.ManagedInstance) Member {
 	name := cmp.Or(listed.Name, LastSegment(listed.Instance))
-	m := Member{Member: provider.Member{ID: name, Name: name, Zone: manager.Zone}, Manager: manager}
+	m := Member{Member: provider.Member{ID: name, Name: name, Zone: manager.Zone}, Manager: manager, Queued: listed.Instance == ""}
 	if listed.Version != nil {
 		m.Template = Linked(listed.Version.InstanceTemplate)
 	}
@@ -88,7 +88,7 @@ func lastFailure(listed *compute.ManagedInstance) (failure *provider.Error) {
 	return failure
 }
 
-// Describe returns one manager's members with their addresses and ages, oldest
+// Describe returns one manager's members with their addresses, types and ages, oldest
 // first. It makes one list, unless none of them has a machine.
 func (c *Compute) Describe(ctx context.Context, members []Member) ([]Member, error) {
 	members = slices.Clone(members)
@@ -101,18 +101,28 @@ func (c *Compute) Describe(ctx context.Context, members []Member) ([]Member, err
 	if len(names) == 0 {
 		return members, nil
 	}
-	machines, err := c.InstancesNamed(ctx, members[0].Zone, names, "creationTimestamp,"+AddressFields)
+	machines, err := c.InstancesNamed(ctx, members[0].Zone, names, describedFields)
 	if err != nil {
 		return nil, err
 	}
 	for i := range members {
 		if machine := machines[members[i].Name]; machine != nil && members[i].ProviderID != "" {
 			members[i].Addresses = Addresses(machine)
+			members[i].MachineType = LastSegment(machine.MachineType)
+			members[i].Spot = IsSpot(machine.Scheduling)
 			members[i].CreatedAt = Time(machine.CreationTimestamp)
+			members[i].StartedAt = Time(machine.LastStartTimestamp)
 		}
 	}
 	slices.SortStableFunc(members, OldestFirst)
 	return members, nil
+}
+
+const describedFields = "creationTimestamp,lastStartTimestamp,machineType,scheduling(preemptible,provisioningModel)," + AddressFields
+
+// IsSpot reports whether Google may take a machine back. Its scheduling may be nil.
+func IsSpot(s *compute.Scheduling) bool {
+	return s != nil && (s.Preemptible || s.ProvisioningModel == "SPOT")
 }
 
 // OldestFirst orders members by age, and puts those with no machine last.
@@ -166,34 +176,48 @@ func Stem(name string) string { return name[:max(strings.LastIndex(name, "-"), 0
 // several. Each lowers its manager's target size by itself, and passes over
 // members that are gone or going, so a repeat changes nothing.
 func (c *Compute) DeleteMembers(members []Member) (writes []provider.Write) {
-	var managers []Resource
-	byManager := map[Resource][]Member{}
-	for _, m := range members {
-		if byManager[m.Manager] == nil {
-			managers = append(managers, m.Manager)
-		}
-		byManager[m.Manager] = append(byManager[m.Manager], m)
+	// Queued members are deleted by name and the others by URL, and one request cannot have both.
+	type batch struct {
+		manager Resource
+		queued  bool
 	}
-	for _, manager := range managers {
-		for chunk := range slices.Chunk(byManager[manager], maxPerCall) {
-			request := &compute.InstanceGroupManagersDeleteInstancesRequest{SkipInstancesOnValidationError: true}
-			var removes []provider.Member
-			for _, m := range chunk {
-				request.Instances = append(request.Instances, Resource{Zone: manager.Zone, Collection: "instances", Name: m.Name}.Path())
-				if m.ProviderID != "" {
-					removes = append(removes, m.Member)
-				}
-			}
-			summary := fmt.Sprintf("delete %d members in %s", len(chunk), manager.Zone)
-			if len(chunk) == 1 {
-				summary = fmt.Sprintf("delete member %q", chunk[0].Name)
-			}
-			write := Write(c, summary, c.InstanceGroupManagers.DeleteInstances(c.Project, manager.Zone, manager.Name, request))
-			write.Removes = removes
-			writes = append(writes, write)
+	var order []batch
+	batches := map[batch][]Member{}
+	for _, m := range members {
+		b := batch{m.Manager, m.Queued}
+		if batches[b] == nil {
+			order = append(order, b)
+		}
+		batches[b] = append(batches[b], m)
+	}
+	for _, b := range order {
+		for chunk := range slices.Chunk(batches[b], maxPerCall) {
+			writes = append(writes, c.deleteInstances(b.manager, chunk))
 		}
 	}
 	return writes
+}
+
+func (c *Compute) deleteInstances(manager Resource, members []Member) provider.Write {
+	request := &compute.InstanceGroupManagersDeleteInstancesRequest{SkipInstancesOnValidationError: true}
+	var removes []provider.Member
+	for _, m := range members {
+		ref := Resource{Zone: manager.Zone, Collection: "instances", Name: m.Name}.Path()
+		if m.Queued {
+			ref = m.Name
+		}
+		request.Instances = append(request.Instances, ref)
+		if m.ProviderID != "" {
+			removes = append(removes, m.Member)
+		}
+	}
+	summary := fmt.Sprintf("delete %d members in %s", len(members), manager.Zone)
+	if len(members) == 1 {
+		summary = fmt.Sprintf("delete member %q", members[0].Name)
+	}
+	write := Write(c, summary, c.InstanceGroupManagers.DeleteInstances(c.Project, manager.Zone, manager.Name, request))
+	write.Removes = removes
+	return write
 }
 
 // State translates an instance's status. STOPPING is also how a deletion shows.

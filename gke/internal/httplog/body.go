@@ -10,7 +10,7 @@ import (
 func LoadBody(tb testing.TB, name string, fill ...string) string {
 	tb.Helper()
 	var recording struct{ Body json.RawMessage }
-	if err := json.Unmarshal([]byte(read(tb, name, fill)), &recording); err != nil {
+	if err := json.Unmarshal([]byte(LoadText(tb, name, fill...)), &recording); err != nil {
 		tb.Fatal(err)
 	}
 	return string(recording.Body)

@@ -25,10 +25,11 @@ type Exchange struct {
 // placeholder, such as "${projectId}", and its value.
 func Load(tb testing.TB, name string, fill ...string) []Exchange {
 	tb.Helper()
-	return Parse(read(tb, name, fill))
+	return Parse(LoadText(tb, name, fill...))
 }
 
-func read(tb testing.TB, name string, fill []string) string {
+// LoadText is [Load] for a file that holds one reply and nothing else.
+func LoadText(tb testing.TB, name string, fill ...string) string {
 	tb.Helper()
 	dir, err := os.Getwd()
 	if err != nil {
