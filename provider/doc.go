@@ -4,7 +4,9 @@
 // compare, write what is missing, wait. So any call can be repeated, from any
 // process and at any point, and ends in the same state.
 //
-// Callers make a [Client] from a cloud's [Provider] and use its three fields:
+// # For callers
+//
+// Make a [Client] from a cloud's [Provider], and use its three fields:
 //
 //	client, err := provider.NewClient(cloud, provider.Options{Owner: "cluster-a"})
 //	group, err := client.NodeGroups.Ensure(ctx, spec)
@@ -15,5 +17,16 @@
 // the call to finish, or call Delete. Every error is an [*Error], and comes with
 // the last observed result where there is one.
 //
-// Authors of providers start at [Provider], and test with package providertest.
+// These are the names that you need. The types of their fields lead to the rest.
+//
+//   - To call: [NewClient], [Options], [NodeGroupClient], [InstanceClient], [LoadBalancerClient] and [CallOption].
+//   - To say what you want: [NodeGroupSpec], [InstanceSpec], [LoadBalancerSpec], [Extend] and [Name].
+//   - To read the answer: [NodeGroup], [Instance], [LoadBalancer], [Plan], [Error] and [RetryAfter].
+//
+// # For authors of providers
+//
+// Callers can skip [Driver], [InstanceDriver], [View], [Step], [Write], [Operation],
+// [Targets], [Transport], [Send], the types whose names end in Goal, and the other
+// interfaces. They are the contract that a cloud implements. Start at
+// [Provider], and test with package providertest.
 package provider
