@@ -159,6 +159,11 @@ func (v *balancerView) load(ctx context.Context) error {
 	switch b := v.balancer; {
 	case b == nil:
 		return nil
+	case v.request.ToDelete:
+		floating, err := v.floatingIPOf(ctx, b)
+		v.editsSeen = v.countEdits(b.ID, 0)
+		v.show(&graph{floating: floating}, notRead)
+		return err
 	case v.request.BackendsOnly && b.Tags.value(tagNamesInstances) == "":
 		v.editsSeen = v.countEdits(b.ID, 0)
 		v.show(&graph{}, notRead)

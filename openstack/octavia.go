@@ -232,16 +232,25 @@ func (s *session) readGraph(ctx context.Context, b *balancer, backendsOnly bool)
 			return err
 		})
 	}
-	if !backendsOnly && b.mayHaveFloatingIP() {
-		reads.Go(func() error {
-			found, err := s.listFloatingIPs(ctx, url.Values{"port_id": {b.PortID}}, func(f *floatingIP) bool { return f.PortID == b.PortID })
-			if len(found) > 0 {
-				g.floating = &found[0]
-			}
+	if !backendsOnly {
+		reads.Go(func() (err error) {
+			g.floating, err = s.floatingIPOf(ctx, b)
 			return err
 		})
 	}
 	return &g, reads.Wait()
+}
+
+// floatingIPOf returns the one on a load balancer's VIP, or nil.
+func (s *session) floatingIPOf(ctx context.Context, b *balancer) (*floatingIP, error) {
+	if !b.mayHaveFloatingIP() {
+		return nil, nil
+	}
+	found, err := s.listFloatingIPs(ctx, url.Values{"port_id": {b.PortID}}, func(f *floatingIP) bool { return f.PortID == b.PortID })
+	if len(found) == 0 {
+		return nil, err
+	}
+	return &found[0], err
 }
 
 func (s *session) listPools(ctx context.Context, b identified) ([]pool, error) {

@@ -83,7 +83,8 @@ func (l *LoadBalancerClient) Delete(ctx context.Context, name string, opts ...Ca
 		if err := l.client.validateName(c.Resource); err != nil {
 			return nil, err
 		}
-		t := l.newBalancerTask(c, order{name: name, intent: toDelete, key: "delete", claims: claims{"spec": "", "backends": ""}}, scope{})
+		o := order{name: name, intent: toDelete, key: "delete", claims: claims{"spec": "", "backends": ""}}
+		t := l.newBalancerTask(c, o, scope{toDelete: c.version == nil}) // A version covers every part.
 		t.wanted.Delete = true
 		return nil, t.job.run(ctx)
 	})

@@ -69,6 +69,7 @@ type callOptions struct {
 	noWait, untilAccepted bool
 	allowReplace, adopt   bool
 	includeUnowned        bool
+	backendsOnly          bool
 	finishWrites          bool
 	ignoreLoadBalancers   bool
 	sweepUnrecorded       bool
@@ -141,6 +142,10 @@ func AdoptID(id string) CallOption {
 
 // IncludeUnowned makes Get and List return resources without the owner's mark too.
 func IncludeUnowned() CallOption { return func(o *callOptions) { o.includeUnowned = true } }
+
+// BackendsOnly lets Get on a load balancer save requests. Only the marks, the name and
+// Spec.Backends are then sure to be filled in, and Version must not be given to [IfVersion].
+func BackendsOnly() CallOption { return func(o *callOptions) { o.backendsOnly = true } }
 
 // InSet marks what the call creates or adopts as part of a named set, so that
 // the set can later be pruned. The name follows the rule for [Options.Owner].

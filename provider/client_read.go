@@ -118,6 +118,7 @@ func get[R resource[R], G any](ctx context.Context, client *Client, driver Drive
 		}
 		found, err := read(ctx, c, func(ctx context.Context) (*R, error) {
 			request := ReadRequest{Owner: client.Owner(), Name: ref.Name, IncludeUnowned: c.includeUnowned}
+			request.BackendsOnly = c.backendsOnly && ref.Kind == KindLoadBalancer
 			if c.includeUnowned {
 				request.AdoptID = c.adoptID
 			}

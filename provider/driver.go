@@ -199,7 +199,8 @@ type ReadRequest struct {
 	// alone. Only its marks, state, name, and the spec's Backends, WarmUp and Drain need be observed.
 	BackendsOnly bool
 	// ToDelete promises that the goal will be Delete. A node group whose stored
-	// state is damaged then has a view all the same.
+	// state is damaged then has a view all the same. Of a load balancer, only the
+	// marks, state and name need be observed.
 	ToDelete bool
 }
 

@@ -15,7 +15,8 @@ const wakeSlack = 100 * time.Millisecond
 type scope struct {
 	// adopt and anyone widen a read to resources with no owner, and with any owner.
 	adopt, anyone bool
-	backendsOnly  bool
+	// backendsOnly and toDelete let a driver read only a part of a load balancer.
+	backendsOnly, toDelete bool
 	// providerID is set for an instance that is read by ID.
 	providerID string
 	// adoptID is set for a load balancer that is adopted by ID.

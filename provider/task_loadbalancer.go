@@ -35,6 +35,7 @@ func (t *balancerTask) read(ctx context.Context) (LoadBalancerView, error) {
 	s := t.job.views.scope
 	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: s.adopt, BackendsOnly: s.backendsOnly && !t.needsBackends}
 	request.AdoptID = s.adoptID
+	request.ToDelete = s.toDelete
 	view, err := readToChange(ctx, client.LoadBalancers.driver, client.capabilities.LoadBalancers, request)
 	if err != nil || !request.BackendsOnly {
 		return view, err

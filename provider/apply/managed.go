@@ -126,8 +126,8 @@ func (m *managed[S, R]) stateOf(r *R) state[S] {
 }
 
 // read returns the owner's resource of this name.
-func (m *managed[S, R]) read(ctx context.Context) (state[S], error) {
-	r, err := m.get(ctx, m.ref.Name)
+func (m *managed[S, R]) read(ctx context.Context, options ...provider.CallOption) (state[S], error) {
+	r, err := m.get(ctx, m.ref.Name, options...)
 	if s := m.stateOf(r); err == nil && s.Owner == m.owner {
 		return s, nil
 	}
@@ -168,7 +168,7 @@ func (c *change[S, R]) callOptions(first ...provider.CallOption) []provider.Call
 
 func (c *change[S, R]) planDelete(ctx context.Context) (Step, error) {
 	var err error
-	if c.before, err = c.read(ctx); err != nil {
+	if c.before, err = c.readToDelete(ctx); err != nil {
 		return Step{}, err
 	}
 	c.after = c.before
@@ -191,6 +191,21 @@ func (c *change[S, R]) planDelete(ctx context.Context) (Step, error) {
 	}
 	return step, nil
 }
+
+// readToDelete reads no more than the order of deletion needs, unless the step is guarded.
+func (c *change[S, R]) readToDelete(ctx context.Context) (state[S], error) {
+	if c.guarded() {
+		return c.read(ctx)
+	}
+	before, err := c.read(ctx, provider.BackendsOnly())
+	if slices.ContainsFunc(before.dependsOn, func(ref provider.Ref) bool { return ref.Kind == provider.KindInstance }) {
+		return c.read(ctx) // Only the listeners have the names of instances that are given by provider ID.
+	}
+	return before, err
+}
+
+// guarded reports that what is restored or pruned must be what was looked at.
+func (c *change[S, R]) guarded() bool { return c.request.Rollback || c.request.Prune }
 
 // spared reports that the resource is not the set's to prune.
 func (c *change[S, R]) spared() bool { return c.request.Prune && c.before.Set != c.request.Set }
@@ -232,16 +247,14 @@ func (c *change[S, R]) write(ctx context.Context, call func(context.Context, ...
 		// A write that landed after the rollback had looked would escape it.
 		options = append(options, provider.FinishWrites())
 	}
-	guarded := c.request.Rollback || c.request.Prune
-	if guarded {
-		// What is restored or pruned must be what was looked at.
+	if c.guarded() {
 		options = append(options, provider.IfVersion(c.after.version))
 	}
 	r, err := call(ctx, c.callOptions(options...)...)
 	c.failed = err != nil
 	if errors.Is(err, provider.ErrConflict) {
 		c.superseded = c.wrote.Load()
-		if guarded && !c.superseded && c.startOver(ctx) {
+		if c.guarded() && !c.superseded && c.startOver(ctx) {
 			return c.write(ctx, call)
 		}
 		return err

@@ -255,6 +255,9 @@ func (b *stepBuilder) deletion(ctx context.Context, asked bool) provider.Step {
 // lastOfDeletion removes the parts that the members left, and then the record.
 func (b *stepBuilder) lastOfDeletion(ctx context.Context) provider.Step {
 	v := b.view
+	if v.leftNoParts && v.stored.ID == "" && len(v.machines) == 0 {
+		return b.assemble()
+	}
 	parts, err := v.instances.Next(ctx, provider.InstanceGoal{
 		Marks: b.marks(), Membership: provider.Membership{NodeGroup: v.name}, Delete: true,
 	})
@@ -268,6 +271,7 @@ func (b *stepBuilder) lastOfDeletion(ctx context.Context) provider.Step {
 	} else if !busy && v.stored.ID != "" {
 		last := v.deleteRecord(v.stored)
 		last.Detaches = true
+		b.summary.leftNoParts = true
 		b.stages = [][]provider.Write{{last}}
 	}
 	return b.assemble()

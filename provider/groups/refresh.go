@@ -34,6 +34,8 @@ type stepSummary struct {
 	idle bool
 	// awaitsParts is true if a running machine was waited for, as for its address. That may not count as a change.
 	awaitsParts bool
+	// leftNoParts is true if all that was left of a group that is being deleted was its record.
+	leftNoParts bool
 	upkept      upkept
 }
 
@@ -53,7 +55,7 @@ func (u upkept) has(in *provider.Instance, hash string) bool {
 // writes to it are conditional, marks of removal are never taken back, and no
 // machine is created on its word.
 func (v *view) Refresh(ctx context.Context) (provider.NodeGroupView, error) {
-	next := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose}
+	next := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose, leftNoParts: v.lastStep.leftNoParts}
 	machines, err := v.refreshInto(ctx, next)
 	if err != nil {
 		return nil, err

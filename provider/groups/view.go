@@ -56,6 +56,8 @@ type view struct {
 	// confirmedAbsence is true if a recorded machine was missing from the list, and a Get confirmed that it has gone.
 	confirmedAbsence bool
 
+	// leftNoParts is that of the step before this view.
+	leftNoParts bool
 	// lastStep says what the view's latest step found, for Refresh.
 	lastStep stepSummary
 	// onlyStoredGoal is true if the view's last write stored a goal, and no instance has been written since.
