@@ -172,34 +172,34 @@ func (n *InstanceClient) ensureTask(c *call, spec InstanceSpec) (*instanceTask, 
 	if err != nil {
 		return nil, err
 	}
-	o := order{name: spec.Name, intent: toEnsure, claims: claims{"spec": digest(spec)}}
+	o := order{name: spec.Name, intent: toEnsure, aspects: aspects{"spec": digest(spec)}}
 	return n.newInstanceTask(c, o, "", InstanceGoal{Spec: &spec}), nil
 }
 
 // Delete removes the instance and its parts, and returns when they have gone.
 // One that does not exist is no error. A member of a node group is [ErrInUse].
 func (n *InstanceClient) Delete(ctx context.Context, nameOrID string, opts ...CallOption) error {
-	o := order{intent: toDelete, claims: claims{"spec": "", "power": ""}}
+	o := order{intent: toDelete, aspects: aspects{"spec": "", "power": ""}}
 	_, err := n.change(ctx, "Delete", nameOrID, opts, o, InstanceGoal{Delete: true})
 	return err
 }
 
 // Start powers the instance on, and returns once it runs.
 func (n *InstanceClient) Start(ctx context.Context, nameOrID string, opts ...CallOption) (*Instance, error) {
-	return n.change(ctx, "Start", nameOrID, opts, order{claims: claims{"power": "on"}}, InstanceGoal{Power: StateRunning})
+	return n.change(ctx, "Start", nameOrID, opts, order{aspects: aspects{"power": "on"}}, InstanceGoal{Power: StateRunning})
 }
 
 // Stop powers the instance off, and returns once it has stopped.
 func (n *InstanceClient) Stop(ctx context.Context, nameOrID string, opts ...CallOption) (*Instance, error) {
-	return n.change(ctx, "Stop", nameOrID, opts, order{claims: claims{"power": "off"}}, InstanceGoal{Power: StateStopped})
+	return n.change(ctx, "Stop", nameOrID, opts, order{aspects: aspects{"power": "off"}}, InstanceGoal{Power: StateStopped})
 }
 
 // Label adds labels to anyone's instance and to its network interfaces, and
 // writes only where they are missing. Ensure leaves them alone.
 func (n *InstanceClient) Label(ctx context.Context, nameOrID string, labels map[string]string, opts ...CallOption) (*Instance, error) {
-	o := order{intent: toAnnotate, claims: claims{}}
+	o := order{intent: toAnnotate, aspects: aspects{}}
 	for key, value := range labels {
-		o.claims["label "+key] = value
+		o.aspects["label "+key] = value
 	}
 	goal := InstanceGoal{Labels: map[string]string{}}
 	maps.Copy(goal.Labels, labels)

@@ -63,9 +63,9 @@ func (l *LoadBalancerClient) Ensure(ctx context.Context, spec LoadBalancerSpec, 
 func (l *LoadBalancerClient) ensureTask(c *call, spec LoadBalancerSpec) *balancerTask {
 	front := spec
 	front.Backends = nil
-	o := order{name: spec.Name, intent: toEnsure, key: digest(spec), claims: claims{"spec": digest(front)}}
+	o := order{name: spec.Name, intent: toEnsure, key: digest(spec), aspects: aspects{"spec": digest(front)}}
 	if spec.Backends != nil {
-		maps.Copy(o.claims, setBackends(*spec.Backends).claims())
+		maps.Copy(o.aspects, setBackends(*spec.Backends).aspects())
 	}
 	t := l.newBalancerTask(c, o, scope{adopt: c.adopt, adoptID: c.adoptID})
 	t.wanted.Spec = &spec
@@ -83,7 +83,7 @@ func (l *LoadBalancerClient) Delete(ctx context.Context, name string, opts ...Ca
 		if err := l.client.validateName(c.Resource); err != nil {
 			return nil, err
 		}
-		o := order{name: name, intent: toDelete, key: "delete", claims: claims{"spec": "", "backends": ""}}
+		o := order{name: name, intent: toDelete, key: "delete", aspects: aspects{"spec": "", "backends": ""}}
 		t := l.newBalancerTask(c, o, scope{toDelete: c.version == nil}) // A version covers every part.
 		t.wanted.Delete = true
 		return nil, t.job.run(ctx)
@@ -116,7 +116,7 @@ func changeBackends[C backendEdit](ctx context.Context, l *LoadBalancerClient, m
 			return nil, v.err
 		}
 		edit = C(backends)
-		t := l.newBalancerTask(c, order{name: name, key: method + digest(backends), claims: edit.claims()}, scope{})
+		t := l.newBalancerTask(c, order{name: name, key: method + digest(backends), aspects: edit.aspects()}, scope{})
 		t.change = edit
 		t.required = edit.required()
 		return t.job.result(ctx)

@@ -65,9 +65,9 @@ func (n *NodeGroupClient) ensureTask(c *call, spec NodeGroupSpec) (*groupTask, e
 	}
 	sizeless := spec
 	sizeless.Size = nil
-	o := order{intent: toEnsure, claims: claims{"spec": digest(sizeless)}}
+	o := order{intent: toEnsure, aspects: aspects{"spec": digest(sizeless)}}
 	if spec.Size != nil {
-		o.claims["size"] = strconv.Itoa(*spec.Size)
+		o.aspects["size"] = strconv.Itoa(*spec.Size)
 	}
 	return n.newGroupTask(c, o, NodeGroupGoal{Spec: &spec}), nil
 }
@@ -77,7 +77,7 @@ func (n *NodeGroupClient) ensureTask(c *call, spec NodeGroupSpec) (*groupTask, e
 // A group that does not exist is no error. It also deletes a group whose record
 // is lost or damaged, and waits for creates whose outcome is in doubt.
 func (n *NodeGroupClient) Delete(ctx context.Context, name string, opts ...CallOption) error {
-	o := order{intent: toDelete, claims: claims{"spec": "", "size": ""}}
+	o := order{intent: toDelete, aspects: aspects{"spec": "", "size": ""}}
 	_, err := n.change(ctx, "Delete", name, opts, o, NodeGroupGoal{Delete: true})
 	return err
 }
@@ -88,7 +88,7 @@ func (n *NodeGroupClient) Delete(ctx context.Context, name string, opts ...CallO
 func (n *NodeGroupClient) Resize(ctx context.Context, name string, r Resize, opts ...CallOption) (*NodeGroup, error) {
 	var o order
 	if r.Zone == "" {
-		o.claims = claims{"size": strconv.Itoa(r.Size)}
+		o.aspects = aspects{"size": strconv.Itoa(r.Size)}
 	}
 	return n.change(ctx, "Resize", name, opts, o, NodeGroupGoal{Resize: &r})
 }
@@ -114,7 +114,7 @@ func (n *NodeGroupClient) ReplaceMembers(ctx context.Context, name string, membe
 // Reconcile carries on toward the goal that the cloud holds for the group:
 // whatever an earlier call, in any process, left unfinished.
 func (n *NodeGroupClient) Reconcile(ctx context.Context, name string, opts ...CallOption) (*NodeGroup, error) {
-	return n.change(ctx, "Reconcile", name, opts, order{reportsAllOperations: true}, NodeGroupGoal{})
+	return n.change(ctx, "Reconcile", name, opts, order{isReconcile: true}, NodeGroupGoal{})
 }
 
 // change is every changing method but Ensure.

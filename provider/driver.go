@@ -30,8 +30,8 @@ import (
 type Provider interface {
 	// Capabilities makes no request, and always gives the same answer.
 	Capabilities() Capabilities
-	// Instances, NodeGroups and LoadBalancers are called once. The last two
-	// return nil if the cloud has no such thing.
+	// Instances, NodeGroups and LoadBalancers are called once. Each returns
+	// nil if the cloud lacks that kind.
 	Instances() InstanceDriver
 	NodeGroups() NodeGroupDriver
 	LoadBalancers() LoadBalancerDriver

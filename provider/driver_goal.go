@@ -106,7 +106,7 @@ type LoadBalancerGoal struct {
 	// Marks go on whatever is created. If the load balancer has no owner, they adopt it.
 	Marks
 	Spec *LoadBalancerSpec
-	// Backends, if not nil, are the whole truth. The driver stores the group
+	// Backends, if not nil, replace all others. The driver stores the group
 	// names, and for instances each [Target.Ref], so that it can observe them.
 	// If nil it leaves backends alone, but gives a new listener those of the others.
 	Backends *Backends

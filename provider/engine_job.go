@@ -26,11 +26,11 @@ type order struct {
 	name   string
 	intent intent
 	// key is the same for all calls with the same goal.
-	key    string
-	claims claims
-	// reportsAllOperations makes the failure of any operation on the resource
-	// this call's, whichever call began it.
-	reportsAllOperations bool
+	key     string
+	aspects aspects
+	// isReconcile is true for Reconcile. It reports the failure of any operation on the
+	// resource, whichever call began it, and under NoWait it gives way to urgent calls.
+	isReconcile bool
 	// dryRun is true for a plan, which writes nothing and asks no hook.
 	dryRun bool
 }
@@ -72,8 +72,8 @@ type callStage int
 const (
 	// callArrived has not yet had a step permitted.
 	callArrived callStage = iota
-	// callClaimed has made its goal the resource's latest. A later call can supersede it.
-	callClaimed
+	// callLatest has made its goal the resource's latest. A later call can supersede it.
+	callLatest
 	// callAccepted has seen the cloud hold its goal.
 	callAccepted
 )

@@ -18,9 +18,9 @@ type resourceMemory[R, G any] struct {
 	lock  *turns.Lock
 	views sharedViews[R, G]
 
-	// works are the goals that calls are pursuing, by key. claims are those of the latest.
-	works  map[string]*work
-	claims claims
+	// works are the goals that calls are pursuing, by key. aspects are those of the latest.
+	works   map[string]*work
+	aspects aspects
 	// wroteAt is when a write last made progress, toward any goal.
 	wroteAt  time.Time
 	coolDown coolDown
@@ -34,7 +34,7 @@ type resourceMemory[R, G any] struct {
 }
 
 func newResourceMemory[R, G any]() *resourceMemory[R, G] {
-	return &resourceMemory[R, G]{lock: turns.NewLock(), works: map[string]*work{}, claims: claims{}}
+	return &resourceMemory[R, G]{lock: turns.NewLock(), works: map[string]*work{}, aspects: aspects{}}
 }
 
 // tidy drops what only running calls need, and reports whether anything is left.
@@ -43,7 +43,7 @@ func (m *resourceMemory[R, G]) tidy() bool {
 	if len(m.works) > 0 {
 		return true
 	}
-	clear(m.claims)
+	clear(m.aspects)
 	return len(m.operations) > 0 || m.coolDown.active() || m.balancers.worthKeeping()
 }
 
@@ -56,11 +56,11 @@ type coolDown struct {
 
 func (c coolDown) active() bool { return time.Now().Before(c.until) }
 
-// claims map the aspects of a resource, such as its size, to the values that a goal wants.
-type claims map[string]string
+// aspects hold what a goal sets of a resource, such as "size" to "3". They tell whether a later goal supersedes it.
+type aspects map[string]string
 
 // allow reports that c wants nothing else of the aspects that wanted names.
-func (c claims) allow(wanted claims) bool {
+func (c aspects) allow(wanted aspects) bool {
 	for aspect, value := range wanted {
 		if held, ok := c[aspect]; ok && held != value {
 			return false
@@ -69,12 +69,12 @@ func (c claims) allow(wanted claims) bool {
 	return true
 }
 
-// claim makes w's goal the latest. If it supersedes another goal, all other work is forgotten.
-func (m *resourceMemory[R, G]) claim(w *work, wanted claims) {
-	if !m.claims.allow(wanted) {
+// makeLatest makes w's goal the latest. If it supersedes another goal, all other work is forgotten.
+func (m *resourceMemory[R, G]) makeLatest(w *work, wanted aspects) {
+	if !m.aspects.allow(wanted) {
 		maps.DeleteFunc(m.works, func(_ string, other *work) bool { return other != w })
 	}
-	maps.Copy(m.claims, wanted)
+	maps.Copy(m.aspects, wanted)
 }
 
 // goalStage is how much of a goal has been written to the cloud.

@@ -53,7 +53,7 @@ func (j *job[R, G]) operationFailed(ctx context.Context) outcome {
 			j.refreshResult(ctx)
 		}
 	}
-	j.stage = min(j.stage, callClaimed)
+	j.stage = min(j.stage, callLatest)
 	if j.work.stage == goalCommitted {
 		j.work.stage = goalUnwritten
 	}
@@ -93,7 +93,7 @@ func (j *job[R, G]) assignFailure(ctx context.Context, op *operation, e *Error) 
 	}
 	switch {
 	case op.work == j.work:
-	case j.reportsAllOperations:
+	case j.isReconcile:
 		j.work.operationErr = graver(j.work.operationErr, e)
 		if op.work != nil {
 			j.memory.forget(op.work)

@@ -52,7 +52,7 @@ func (j *job[R, G]) handOver(ctx context.Context) outcome {
 // shouldGiveWay reports that this call is a Reconcile under NoWait, which will
 // be made again anyway, and that another is waiting only to hand over its goal.
 func (j *job[R, G]) shouldGiveWay() bool {
-	return j.reportsAllOperations && j.call.noWait && j.memory.lock.UrgentWaits()
+	return j.isReconcile && j.call.noWait && j.memory.lock.UrgentWaits()
 }
 
 func (j *job[R, G]) giveWay() outcome { return j.comeBackSoon(inProgress("another call")) }

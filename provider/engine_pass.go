@@ -62,7 +62,7 @@ func (j *job[R, G]) takeTurn(ctx context.Context) outcome {
 		j.work = j.memory.workToward(j.key)
 	}
 	j.work.touched = time.Now()
-	if j.stage >= callClaimed && !j.memory.claims.allow(j.claims) {
+	if j.stage >= callLatest && !j.memory.aspects.allow(j.aspects) {
 		return j.end(superseded())
 	}
 	if out, ended := j.followOperations(ctx); ended {
@@ -97,8 +97,8 @@ func (j *job[R, G]) pass(ctx context.Context) outcome {
 		return j.refuse(ctx, step, e)
 	}
 	if j.stage == callArrived {
-		j.memory.claim(j.work, j.claims)
-		j.stage = callClaimed
+		j.memory.makeLatest(j.work, j.aspects)
+		j.stage = callLatest
 	}
 	if step.Accepted {
 		j.accept()

@@ -130,7 +130,7 @@ func Diff[S NodeGroupSpec | InstanceSpec | LoadBalancerSpec](from, to S) []Field
 }
 
 // secretWords are those in an extension that suggest a secret. Names of networks, key pairs and the like are none.
-var secretWords = regexp.MustCompile(`(?i)metadata|secret|passw|token|credential|private.?key|api.?key|user.?data|[^e]script|ignition|-----BEGIN`)
+var secretWords = regexp.MustCompile(`(?i)metadata|secret|passw|token|credential|private.?key|api.?key|user.?data|script|ignition|-----BEGIN`)
 
 // longestShown is the length above which a value in an extension is taken for a script or a key.
 const longestShown = 256
@@ -139,7 +139,8 @@ func (c FieldChange) secret() bool {
 	if !strings.HasPrefix(c.Field, "extensions.") {
 		return c.Field == string(FieldUserData)
 	}
-	return max(len(c.From), len(c.To)) > longestShown || secretWords.MatchString(c.Field+" "+c.From+" "+c.To)
+	text := strings.ReplaceAll(strings.ToLower(c.Field+" "+c.From+" "+c.To), "description", "")
+	return max(len(c.From), len(c.To)) > longestShown || secretWords.MatchString(text)
 }
 
 func conceal(value string) string {

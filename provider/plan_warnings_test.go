@@ -39,6 +39,7 @@ func TestAPlanWarnsOfWhatHasNoEffect(t *testing.T) {
 func TestDiffHidesOnlySecretsOfExtensions(t *testing.T) {
 	for settings, hidden := range map[string]bool{
 		`{"keyName":"value"}`:                             false,
+		`{"preScript":"value"}`:                           true,
 		`{"description":"value"}`:                         false,
 		`{"metadata":{"ssh-keys":"value"}}`:               true,
 		`{"adminPassword":"value"}`:                       true,

@@ -135,8 +135,8 @@ func (s *balancerSync) drained(removals []Write) (ready []Write, _ error) {
 	return ready, inProgressUntil(soonest, "the connections to member %q to end", first.Name)
 }
 
-// keepReleased forgets the releases that have come to nothing or are done, once nothing is being deleted.
-func (s *balancerSync) keepReleased(group *NodeGroup) {
+// pruneReleased forgets the releases that have come to nothing or are done, once nothing is being deleted.
+func (s *balancerSync) pruneReleased(group *NodeGroup) {
 	if group.Status.State == StateDeleting {
 		return
 	}
@@ -209,7 +209,7 @@ func (s *balancerSync) advance(ctx context.Context, f *followers, group *NodeGro
 			return s.listFailed(f, err)
 		}
 	}
-	f.aim(s.want, group, s.released)
+	f.setWanted(s.want, group, s.released)
 	var err error
 	s.pending, err = f.advance(ctx, s.pending, &s.found)
 	if err != nil {

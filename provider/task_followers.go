@@ -36,7 +36,7 @@ type followers struct {
 	group   string
 	options followerOptions
 
-	// want is what the followers are aimed at, and given is the group that it came from.
+	// want is what the followers work toward, and given is the group that it came from.
 	want   *backendSet
 	given  givenGroup
 	byName map[string]*follower
@@ -84,8 +84,8 @@ func (f *followers) beginPass(began time.Time) {
 	}
 }
 
-// aim starts afresh, unless the followers are already aimed at that set.
-func (f *followers) aim(want *backendSet, group *NodeGroup, released map[string]bool) {
+// setWanted starts afresh, unless the followers already work toward that set.
+func (f *followers) setWanted(want *backendSet, group *NodeGroup, released map[string]bool) {
 	if f.want == want {
 		return
 	}
@@ -206,7 +206,7 @@ func (f *followers) firstOutOfStep(ctx context.Context, group *NodeGroup) (*Ref,
 	if err := s.list(ctx, f); err != nil {
 		return nil, err
 	}
-	f.aim(newBackendSet(group, nil), group, nil)
+	f.setWanted(newBackendSet(group, nil), group, nil)
 	for _, name := range s.pending {
 		j := f.newTask(name).job
 		plan, err := j.plan(ctx, nil)

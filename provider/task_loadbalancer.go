@@ -125,23 +125,23 @@ type (
 type backendEdit interface {
 	setBackends | addBackends | removeBackends
 	backendChange
-	claims() claims
+	aspects() aspects
 	// required returns the backends that must exist.
 	required() Backends
 }
 
-func (c setBackends) claims() claims    { return claims{"backends": digest(c)} }
-func (c addBackends) claims() claims    { return amending(Backends(c), "in") }
-func (c removeBackends) claims() claims { return amending(Backends(c), "out") }
+func (c setBackends) aspects() aspects    { return aspects{"backends": digest(c)} }
+func (c addBackends) aspects() aspects    { return amending(Backends(c), "in") }
+func (c removeBackends) aspects() aspects { return amending(Backends(c), "out") }
 
 func (c setBackends) required() Backends  { return Backends(c) }
 func (c addBackends) required() Backends  { return Backends(c) }
 func (removeBackends) required() Backends { return Backends{} }
 
-// amending returns claims that conflict with a whole list of backends, and
+// amending returns aspects that conflict with a whole list of backends, and
 // with the opposite change to the same ones, but not with other amendments.
-func amending(b Backends, direction string) claims {
-	c := claims{"backends": "amended"}
+func amending(b Backends, direction string) aspects {
+	c := aspects{"backends": "amended"}
 	for _, name := range b.NodeGroups {
 		c["group "+name] = direction
 	}

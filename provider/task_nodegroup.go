@@ -211,7 +211,7 @@ func (t *groupTask) finish(ctx context.Context, step Step) error {
 		return nil
 	}
 	if !step.hasWrites() {
-		balancers.keepReleased(group)
+		balancers.pruneReleased(group)
 	}
 	if t.readyErr != nil {
 		return t.readyErr
@@ -225,7 +225,9 @@ func (t *groupTask) finish(ctx context.Context, step Step) error {
 	wasBlocked := !t.blockedAt.IsZero()
 	err := t.syncBalancers(ctx, forGrowth)
 	if !wasBlocked && !step.reached() {
-		t.blockedAt = time.Time{} // There is more to watch than the load balancers.
+		// syncBalancers may have set blockedAt, under which beforeRead does not read the
+		// group. That is right only if nothing but the load balancers is awaited.
+		t.blockedAt = time.Time{}
 	}
 	return cmp.Or(err, balancers.found.warming.awaited())
 }

@@ -30,7 +30,7 @@ func New(config Config) *Provider { return &Provider{config} }
 // Capabilities implements [provider.Provider]. The client refuses every field that is not listed.
 func (p *Provider) Capabilities() provider.Capabilities {
 	instances := &provider.Support{Fields: []provider.Field{provider.FieldZone, provider.FieldLabels, provider.FieldUserData}}
-	return provider.Capabilities{Name: providerName, Instances: instances, NodeGroups: groups.Support(instances)}
+	return provider.Capabilities{Name: providerName, Instances: instances, NodeGroups: groups.Support(instances), MaxGroupSize: groups.MaxSize}
 }
 
 // Instances implements [provider.Provider].

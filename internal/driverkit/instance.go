@@ -29,13 +29,13 @@ func Overlay(have, want provider.Template) provider.Template {
 	if len(want.Accelerators) == 0 {
 		t.Accelerators = have.Accelerators
 	}
-	if len(want.AdditionalNetworks) == 0 || slices.EqualFunc(have.AdditionalNetworks, want.AdditionalNetworks, meets) {
+	if len(want.AdditionalNetworks) == 0 || slices.EqualFunc(have.AdditionalNetworks, want.AdditionalNetworks, networkMeets) {
 		t.AdditionalNetworks = have.AdditionalNetworks
 	}
 	return t
 }
 
-func meets(have, want provider.NetworkAttachment) bool {
+func networkMeets(have, want provider.NetworkAttachment) bool {
 	return have.Network == want.Network && (want.Subnet == "" || have.Subnet == want.Subnet)
 }
 

@@ -1,5 +1,5 @@
-// Package driverkit gives the rules that every driver follows one meaning: how
-// writes are staged, what counts as drift, and how names are resolved.
+// Package driverkit has the helpers that drivers share, so that they agree: for
+// staging writes, detecting drift, storing marks as labels, and resolving names.
 package driverkit
 
 import (

@@ -133,6 +133,7 @@ func (r *roll) retire(maxUnavailable int) {
 func (r *roll) fill(surge int) {
 	zones := slices.Sorted(maps.Keys(r.Sizes))
 	added := map[string]int{}
+	surge = min(surge, r.machines) // More is of no use, and could overflow.
 	for room := r.Sizes.Total() + surge - r.machines; room > 0; room-- {
 		zones = slices.DeleteFunc(zones, func(zone string) bool { return len(r.current[zone])+added[zone] >= r.Sizes[zone] })
 		if len(zones) == 0 {

@@ -60,8 +60,8 @@ type claim struct {
 
 func (c claim) live() bool { return c.By != "" && c.At.age() < claimLasts }
 
-// mayBearFruit reports that a create sent under the claim may have made a machine that reads do not show yet.
-func (c claim) mayBearFruit(lag readlag.Window) bool {
+// mayHaveUnseenCreates reports that a create sent under the claim may have made a machine that reads do not show yet.
+func (c claim) mayHaveUnseenCreates(lag readlag.Window) bool {
 	return c.By != "" && lag.Young(c.At.time().Add(renewClaimAfter))
 }
 
@@ -117,14 +117,14 @@ func (a attempt) sent(providerID string, operation provider.Operation, e *provid
 func (o outcome) failed(e *provider.Error) outcome {
 	o.operation = nil
 	o.over = true
-	if lasting(e) {
+	if isPermanent(e) {
 		o.refusal = e
 	}
 	return o
 }
 
-// lasting reports that an error is about the member, and would come again.
-func lasting(e *provider.Error) bool {
+// isPermanent reports that an error is about the member, and would come again.
+func isPermanent(e *provider.Error) bool {
 	passing := []provider.Code{provider.ErrConflict, provider.ErrNotFound, provider.ErrUnauthenticated}
 	return !retry.IsTemporary(e) && !slices.Contains(passing, e.Code)
 }
@@ -216,7 +216,7 @@ func (v *view) claimedByOther() bool {
 
 // othersCreatesInDoubt reports that a process which did not give up its claim may have left such machines.
 func (v *view) othersCreatesInDoubt() bool {
-	return v.record != nil && !v.claimedByUs() && v.record.Claim.mayBearFruit(v.lag)
+	return v.record != nil && !v.claimedByUs() && v.record.Claim.mayHaveUnseenCreates(v.lag)
 }
 
 func (v *view) claimedByUs() bool { return v.record != nil && v.record.Claim.By == v.id }

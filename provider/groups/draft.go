@@ -134,8 +134,8 @@ func (d *draft) remove(members []*member) (changed bool) {
 	return len(ids) > 0
 }
 
-// replace marks members for replacement. It reports whether that changed anything.
-func (d *draft) replace(members []*member) (changed bool) {
+// markForReplacement flags members to be replaced. It reports whether that changed anything.
+func (d *draft) markForReplacement(members []*member) (changed bool) {
 	for _, m := range members {
 		if !m.Leaving && !m.Replace {
 			m.Replace = true
@@ -180,7 +180,7 @@ func (d *draft) resize(r provider.Resize) error {
 	if r.Zone != "" {
 		total += d.Sizes.Total() - d.Sizes[r.Zone]
 	}
-	if total > MaxSize {
+	if max(total, r.Size) > MaxSize { // The sum may have overflowed.
 		return provider.Invalid("size", "a group holds at most %d members", MaxSize)
 	}
 	if r.Zone == "" && r.Size == d.Sizes.Total() {
@@ -223,7 +223,7 @@ func (d *draft) move(ready map[string]bool) {
 	}
 	added := d.add(moves.Add)
 	d.noteVanished(added)
-	d.markMenders(added)
+	d.markRepairSuccessors(added)
 }
 
 // rollout returns the limits of the roll that is under way. A return never deletes first.

@@ -106,8 +106,8 @@ func (d *draft) learnLocation(here location, adopt bool) error {
 	return nil
 }
 
-// writeOff gives up the members whose machines someone else is deleting. Their places stay.
-func (d *draft) writeOff() {
+// giveUpDeleted gives up the members whose machines someone else is deleting. Their places stay.
+func (d *draft) giveUpDeleted() {
 	for _, m := range d.members {
 		if m.deletedBySomeoneElse() {
 			m.Leaving = true

@@ -71,7 +71,7 @@ func (d *draft) rest(o offering, cause failure) {
 // movesOn reports that a failure to get a machine only sends the member to its next choice.
 func (d *draft) movesOn(m *member, e *provider.Error) bool {
 	hasChoice := d.Spec.Fallback != nil && m.Choice != ""
-	return hasChoice && (e.Code.Exhausted() || m.Succeeds)
+	return hasChoice && (e.Code.Exhausted() || m.ReturnSuccessor)
 }
 
 // recallChoice reads from a machine's marks which choice it was made for, if the record does not say.
@@ -93,7 +93,7 @@ func (d *draft) moveOn(m *member, cause failure) {
 
 func (m *member) unchoose() {
 	m.Choice = ""
-	m.Scouts = false
+	m.IsScout = false
 }
 
 // awaitsChoice reports that the member needs a machine, and has not been told which.
@@ -107,8 +107,8 @@ func (d *draft) reviewRests() {
 	for _, m := range d.members {
 		switch {
 		case m.Choice == "":
-		case m.Scouts && m.machineIs(provider.StateRunning):
-			m.Scouts = false
+		case m.IsScout && m.machineIs(provider.StateRunning):
+			m.IsScout = false
 			d.Rests = slices.DeleteFunc(d.Rests, func(r rest) bool { return r.covers(m.offering()) && !r.lasts() })
 		case m.phase() == phaseLost || m.deletedBySomeoneElse():
 			d.restIfReclaimed(m)
@@ -135,7 +135,7 @@ func (d *draft) offerings(m *member) []offering {
 	choices := d.hashes
 	zones := []string{m.Zone}
 	switch {
-	case m.Succeeds:
+	case m.ReturnSuccessor:
 		choices = choices[:d.choiceOf(d.returning())]
 	case d.mayChangeZone(m):
 		others := slices.DeleteFunc(slices.Sorted(maps.Keys(d.Sizes)), func(zone string) bool { return zone == m.Zone })
@@ -200,8 +200,8 @@ func (d *draft) choose() {
 		case !open:
 			d.runOut(m)
 		case !scouted[o]:
-			m.Scouts = d.inDoubt(o, proven[o])
-			scouted[o] = m.Scouts
+			m.IsScout = d.inDoubt(o, proven[o])
+			scouted[o] = m.IsScout
 			d.assign(m, o)
 		}
 	}
@@ -216,7 +216,7 @@ func (d *draft) offeringsInUse() (proven, scouted map[offering]bool) {
 		case !m.stays():
 		case m.machineIs(provider.StateRunning):
 			proven[offering{m.machine.Status.Membership.TemplateHash, m.Zone}] = true
-		case m.Scouts && (m.machine == nil || m.machineIs(provider.StatePending)):
+		case m.IsScout && (m.machine == nil || m.machineIs(provider.StatePending)):
 			scouted[m.offering()] = true
 		}
 	}
@@ -244,7 +244,7 @@ func (d *draft) assign(m *member, o offering) {
 
 // runOut fails a member for which every offering rests, with the cause of each.
 func (d *draft) runOut(m *member) {
-	if m.Succeeds {
+	if m.ReturnSuccessor {
 		d.abandonReturn()
 		return
 	}

@@ -1,7 +1,7 @@
 package groups
 
 // A return takes one member back to a better choice. It is a roll of that member
-// alone, new before old: the old one is Returning, and the new one Succeeds it.
+// alone, new before old: the old one is Returning, and the new one is its ReturnSuccessor.
 
 import (
 	"slices"
@@ -42,21 +42,21 @@ func (d *draft) returnAfter() time.Duration {
 // reviewReturn ends a return that is over, has lost one of its two members, or is overtaken by a roll.
 func (d *draft) reviewReturn() {
 	old := d.returning()
-	hasSuccessor := slices.ContainsFunc(d.members, func(m *member) bool { return m.Succeeds && m.stays() })
+	hasSuccessor := slices.ContainsFunc(d.members, func(m *member) bool { return m.ReturnSuccessor && m.stays() })
 	underWay := old != nil && hasSuccessor && d.returnAfter() > 0
 	if underWay && roster.ProgressOf(d.group().Members).Replacing == 1 {
 		return
 	}
 	for _, m := range d.members {
 		m.Returning = m.Returning && m.Leaving
-		m.Succeeds = false
+		m.ReturnSuccessor = false
 	}
 }
 
 // abandonReturn gives up the successor, for which the cloud has no room. The old member stays.
 func (d *draft) abandonReturn() {
 	for _, m := range d.members {
-		m.Leaving = m.Leaving || m.Succeeds
+		m.Leaving = m.Leaving || m.ReturnSuccessor
 	}
 	d.reviewReturn()
 }
@@ -75,7 +75,7 @@ func (d *draft) beginReturn() {
 		if due && slices.ContainsFunc(d.hashes[:d.choiceOf(m)], open) {
 			m.Returning = true
 			d.announce(provider.EventReturning, "trying for a better choice than %d for member %q", d.choiceOf(m), m.Name)
-			d.add([]string{m.Zone})[0].Succeeds = true
+			d.add([]string{m.Zone})[0].ReturnSuccessor = true
 			return
 		}
 	}

@@ -5,14 +5,15 @@
 // match, so a resize is durable after one write, and a member with no instance
 // is unborn.
 //
-// An instance is deleted only on a mark in the record, or as a twin. One that
-// bears the group's mark but is not in the record is taken back in. So a lost
-// update or a lost record costs a resize at worst, and never a live machine.
+// An instance is deleted only if the record flags it for removal, or if it is a
+// twin. One that bears the group's mark but is not in the record is taken back in.
+// So at worst a lost update or a lost record changes the size. It never costs a live machine.
 //
-// The files follow one pass: read.go and view.go match the record with the
-// instances, draft.go decides what the record should become, and step.go turns
-// that into writes. attempt.go is the life of one create, fallback.go says what
-// it asks for, and repair.go replaces the members that stay unhealthy.
+// The files follow one pass. read.go, refresh.go and view.go match the record with
+// the instances. next.go is where a goal comes in: it has draft.go decide what the
+// record should become, and step.go and save.go turn that into writes. attempt.go is
+// the life of one create, fallback.go says what it asks for, and repair.go replaces
+// the members that stay unhealthy.
 package groups
 
 import (

@@ -37,9 +37,10 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 		return b.removal(ctx, named), nil
 	}
 
-	b.step.Accepted = !d.replace(named)
+	newlyMarked := d.markForReplacement(named)
+	b.step.Accepted = !newlyMarked
 	d.reviewRests()
-	d.writeOff()
+	d.giveUpDeleted()
 	switch {
 	case goal.Resize != nil:
 		err = b.applyResize(*goal.Resize)
@@ -56,8 +57,8 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 		b.claim(slices.ContainsFunc(d.members, func(m *member) bool { return m.phase() == phaseUnborn }))
 		return b.finish(), nil
 	}
-	b.tend(ctx, d.members)
-	b.summary.upkept.hash = d.hashes[0]
+	b.addMemberSteps(ctx, d.members)
+	b.summary.checked.hash = d.hashes[0]
 	b.summarize()
 	return b.finish(), nil
 }
@@ -66,6 +67,8 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 func (b *stepBuilder) decide(goal provider.NodeGroupGoal) {
 	d := b.draft
 	b.bootstrap, b.noBootstrap = provider.FindBootstrap(goal.Bootstraps, d.Spec.Bootstrap)
+
+	// Who goes for ill health, or for a better choice.
 	due := d.reviewHealth(goal.Health)
 	d.reviewReturn()
 	switch {
@@ -75,8 +78,12 @@ func (b *stepBuilder) decide(goal provider.NodeGroupGoal) {
 		d.repair(due)
 		d.beginReturn()
 	}
+
+	// Who goes in a roll, and who fills the vacant places.
 	d.move(goal.Ready)
-	d.reviewReturn()
+	d.reviewReturn() // move may have removed one of a return's two members.
+
+	// What the members that have no machine will try.
 	d.reviewFailures()
 	if d.Spec.Fallback != nil && !b.view.claimedByOther() {
 		d.choose()
@@ -170,8 +177,9 @@ func groupField(field string, choice int) string {
 
 // removal is the step that concerns the named members and no other.
 func (b *stepBuilder) removal(ctx context.Context, named []*member) provider.Step {
-	b.step.Accepted = !b.draft.remove(named)
-	b.tend(ctx, named)
+	newlyMarked := b.draft.remove(named)
+	b.step.Accepted = !newlyMarked
+	b.addMemberSteps(ctx, named)
 	b.step.Total = len(named)
 	b.step.Done = len(named) - min(b.going, len(named))
 	b.awaitDepartures()

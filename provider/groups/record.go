@@ -28,7 +28,7 @@ type record struct {
 	// Spec has no size. Its user data is stored apart.
 	Spec  provider.NodeGroupSpec `json:"spec"`
 	Sizes roster.Sizes           `json:"sizes"`
-	// Deleting is the mark of removal for every member.
+	// Deleting flags every member for removal.
 	Deleting bool `json:"deleting,omitempty"`
 	// Members are oldest first.
 	Members []entry `json:"members,omitempty"`
@@ -82,10 +82,10 @@ type entry struct {
 	// Zone is a key of the record's Sizes, unless that zone is being given up.
 	Zone       string `json:"zone,omitempty"`
 	ProviderID string `json:"id,omitempty"`
-	// Leaving is the mark of removal, and Replace asks for it once a successor is ready.
+	// Leaving flags the member for removal, and Replace asks for that once a successor is ready.
 	Leaving bool `json:"leaving,omitempty"`
 	Replace bool `json:"replace,omitempty"`
-	// Discard is the mark of removal for a machine that never ran. The member stays, to try again.
+	// Discard flags for removal a machine that never ran. The member stays, to try again.
 	Discard bool `json:"discard,omitempty"`
 	// Failure counts from 1 in the record's Failures.
 	Failure int `json:"failure,omitempty"`
@@ -100,18 +100,18 @@ type entry struct {
 
 	// Choice is the template hash of the choice that a fallback has given the member.
 	Choice string `json:"choice,omitempty"`
-	// Scouts is true while others wait to hear whether that choice can be had.
-	Scouts bool `json:"scouts,omitempty"`
+	// IsScout is true while others wait to hear whether that choice can be had.
+	IsScout bool `json:"scouts,omitempty"`
 	// Pinned keeps the member in its zone, whose size a caller has set.
 	Pinned bool `json:"pinned,omitempty"`
-	// Returning marks a member that gives way to a better choice, and Succeeds the one that tries for it.
-	Returning bool `json:"returning,omitempty"`
-	Succeeds  bool `json:"succeeds,omitempty"`
+	// Returning marks a member that gives way to a better choice, and ReturnSuccessor the one that tries for it.
+	Returning       bool `json:"returning,omitempty"`
+	ReturnSuccessor bool `json:"succeeds,omitempty"`
 	// UnhealthySince is set in a group with Repair. FailsHook is true if the machine runs, and the Healthy hook has failed it.
 	UnhealthySince instant `json:"unhealthySince,omitempty"`
 	FailsHook      bool    `json:"failsHook,omitempty"`
-	// Mends is true for a member that a repair has added, until it is healthy.
-	Mends bool `json:"mends,omitempty"`
+	// RepairSuccessor is true for a member that a repair has added, until it is healthy.
+	RepairSuccessor bool `json:"mends,omitempty"`
 }
 
 // failure is why a member did not get a machine.
@@ -199,8 +199,8 @@ func (r record) encode(stored Record) (Record, error) {
 
 // formatFor returns the oldest format that holds a spec, so that release 1 can still read the groups that it understands.
 func formatFor(spec provider.NodeGroupSpec) int {
-	forRealNodes := spec.Bootstrap != "" || spec.Fallback != nil || spec.Repair != nil
-	if forRealNodes || len(spec.Template.Disks) > 0 {
+	needsFormat2 := spec.Bootstrap != "" || spec.Fallback != nil || spec.Repair != nil || len(spec.Template.Disks) > 0
+	if needsFormat2 {
 		return 2
 	}
 	return 1
@@ -233,7 +233,7 @@ func (r record) header() Record {
 func (r *record) forgetOld(lag readlag.Window) {
 	r.Gone = recent(r.Gone)
 	r.Lost = recent(r.Lost)
-	if !r.Claim.live() && !r.Claim.mayBearFruit(lag) {
+	if !r.Claim.live() && !r.Claim.mayHaveUnseenCreates(lag) {
 		r.Claim = claim{}
 	}
 	for i := range r.Members {

@@ -36,18 +36,18 @@ type stepSummary struct {
 	awaitsParts bool
 	// leftNoParts is true if all that was left of a group that is being deleted was its record.
 	leftNoParts bool
-	upkept      upkept
+	checked     checked
 }
 
-// upkept says which machines are known to need no upkeep, so that the driver need not be asked about them.
-type upkept struct {
-	// hash is that of the template that they were checked against. It is empty if none is known to.
+// checked says which machines have been found to have all their parts and labels, so that the driver need not be asked again.
+type checked struct {
+	// hash is that of the template that they were checked against, or empty if none was checked.
 	hash string
-	// except holds the names of those that are not known to.
+	// except holds the names of those that must be checked again.
 	except map[string]bool
 }
 
-func (u upkept) has(in *provider.Instance, hash string) bool {
+func (u checked) has(in *provider.Instance, hash string) bool {
 	return u.hash == hash && !u.except[in.Spec.Name]
 }
 
@@ -163,15 +163,15 @@ func (v *view) relistMachines(ctx context.Context, last *view) ([]*provider.Inst
 		return changed, nil
 	}
 
-	v.upkept = upkept{hash: last.lastStep.upkept.hash, except: map[string]bool{}}
-	maps.Copy(v.upkept.except, last.lastStep.upkept.except)
+	v.checked = checked{hash: last.lastStep.checked.hash, except: map[string]bool{}}
+	maps.Copy(v.checked.except, last.lastStep.checked.except)
 	outdated := map[string]bool{}
 	for _, id := range changes.Gone {
 		outdated[id] = true
 	}
 	for _, in := range changed {
 		outdated[in.Status.ProviderID] = true
-		v.upkept.except[in.Spec.Name] = true
+		v.checked.except[in.Spec.Name] = true
 	}
 	unchanged := slices.DeleteFunc(slices.Clone(last.machines), func(in *provider.Instance) bool { return outdated[in.Status.ProviderID] })
 	return append(unchanged, changed...), nil

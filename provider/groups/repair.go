@@ -37,12 +37,12 @@ func (d *draft) reviewHealth(asked map[string]provider.Health) (due []*member) {
 		case provider.Healthy:
 			m.UnhealthySince = 0
 			m.FailsHook = false
-			m.Mends = false
+			m.RepairSuccessor = false
 		case provider.Unhealthy:
 			m.UnhealthySince = cmp.Or(m.UnhealthySince.corrected(), now())
 			m.FailsHook = m.machineIs(provider.StateRunning)
 			if m.UnhealthySince.age() >= time.Duration(d.Spec.Repair.After) {
-				m.Mends = false // It has had its time.
+				m.RepairSuccessor = false // It has had its time.
 				due = append(due, m)
 			}
 		}
@@ -87,7 +87,7 @@ func (d *draft) repairsUnderWay() int {
 			continue
 		}
 		vacant--
-		if m.Mends {
+		if m.RepairSuccessor {
 			coming++
 		}
 	}
@@ -96,12 +96,12 @@ func (d *draft) repairsUnderWay() int {
 
 func (m *member) underRepair() bool { return m.Leaving && m.KeepsPlace && m.UnhealthySince != 0 }
 
-// markMenders takes the members that are added during a repair for its successors.
+// markRepairSuccessors takes the members that are added during a repair for its successors.
 // The repair lasts until they are healthy, so that a stockout or a bad image does not eat the group.
-func (d *draft) markMenders(added []*member) {
+func (d *draft) markRepairSuccessors(added []*member) {
 	repairing := slices.ContainsFunc(d.members, (*member).underRepair)
 	for _, m := range added {
-		m.Mends = repairing
+		m.RepairSuccessor = repairing
 	}
 }
 

@@ -54,7 +54,7 @@ type stepBuilder struct {
 func (v *view) newStepBuilder(goal provider.NodeGroupGoal) *stepBuilder {
 	b := &stepBuilder{view: v, draft: v.newDraft(goal), gone: map[*member]bool{}}
 	b.acceptOnly = goal.AcceptOnly && !goal.Delete && !b.draft.Deleting
-	b.summary.upkept.except = map[string]bool{}
+	b.summary.checked.except = map[string]bool{}
 	return b
 }
 
@@ -70,8 +70,8 @@ const (
 	needCleanup
 )
 
-// question asks the instance driver for the step that meets one need.
-type question struct {
+// memberRequest asks the instance driver for the step that meets one need.
+type memberRequest struct {
 	need   need
 	member *member
 	// machine is the member's own, one of its twins, or nil.
@@ -85,13 +85,13 @@ type question struct {
 	err   error
 }
 
-// tend adds what each of the members needs.
-func (b *stepBuilder) tend(ctx context.Context, members []*member) {
-	var questions []question
+// addMemberSteps adds what each of the members needs.
+func (b *stepBuilder) addMemberSteps(ctx context.Context, members []*member) {
+	var requests []memberRequest
 	for _, m := range members {
-		questions = b.appendNeeds(questions, m)
+		requests = b.appendNeeds(requests, m)
 	}
-	b.answer(ctx, questions)
+	b.collectSteps(ctx, requests)
 	b.claim(len(b.creations) > 0)
 	// One write will do for all that are going, unless their absence costs requests until then.
 	if len(b.gone) > 0 && (b.going == 0 || b.view.confirmedAbsence || b.changed()) {
@@ -99,21 +99,21 @@ func (b *stepBuilder) tend(ctx context.Context, members []*member) {
 	}
 }
 
-func (b *stepBuilder) appendNeeds(questions []question, m *member) []question {
+func (b *stepBuilder) appendNeeds(requests []memberRequest, m *member) []memberRequest {
 	ask := func(n need, machine *provider.Instance) {
-		questions = append(questions, question{need: n, member: m, machine: machine})
+		requests = append(requests, memberRequest{need: n, member: m, machine: machine})
 	}
 	switch p := m.phase(); {
 	case b.mustAwait(m):
 		b.await(m)
-		return questions
+		return requests
 	case (p == phaseUnborn || p == phaseHidden) && b.noBootstrap != nil:
 		b.noteFailure(b.noBootstrap)
 	case b.draft.awaitsChoice(m):
 		b.waitFor("another member to try a choice")
 	case p == phaseUnborn || p == phaseHidden:
 		ask(needCreation, nil)
-	case p == phaseBorn && !m.machineIs(provider.StateFailed) && !b.view.upkept.has(m.machine, b.draft.hashes[0]):
+	case p == phaseBorn && !m.machineIs(provider.StateFailed) && !b.view.checked.has(m.machine, b.draft.hashes[0]):
 		ask(needUpkeep, m.machine)
 	case p == phaseLeaving:
 		b.going++
@@ -126,7 +126,7 @@ func (b *stepBuilder) appendNeeds(questions []question, m *member) []question {
 	for _, twin := range m.twins {
 		ask(needDeletion, twin)
 	}
-	return questions
+	return requests
 }
 
 // mustAwait reports that nothing may be done for the member until the cloud, or another process, has got further.
@@ -147,7 +147,7 @@ func (b *stepBuilder) mustAwait(m *member) bool {
 }
 
 func (b *stepBuilder) await(m *member) {
-	b.summary.upkept.except[m.Name] = true
+	b.summary.checked.except[m.Name] = true
 	if m.Leaving || b.draft.Deleting {
 		b.going++
 	}
@@ -172,27 +172,27 @@ func (b *stepBuilder) noteFailure(err error) {
 	b.failed = cmp.Or(b.failed, e)
 }
 
-// answer puts the questions to the driver, several at a time since each may cost a read, and adds the steps.
-func (b *stepBuilder) answer(ctx context.Context, questions []question) {
+// collectSteps sends the requests to the driver, several at a time since each may cost a read, and adds the steps.
+func (b *stepBuilder) collectSteps(ctx context.Context, requests []memberRequest) {
 	var failures atomic.Int32
 	deadline := time.Now().Add(askingTime)
-	parallel.Each(len(questions), parallelReads, func(i int) {
+	parallel.Each(len(requests), parallelReads, func(i int) {
 		if failures.Load() >= maxAskingFailures || time.Now().After(deadline) {
 			return
 		}
-		q := &questions[i]
-		step, err := b.ask(ctx, q)
-		q.asked = true
-		q.err = err
+		r := &requests[i]
+		step, err := b.instanceStep(ctx, r)
+		r.asked = true
+		r.err = err
 		switch {
 		case err == nil && !idle(step):
-			q.step = new(step)
-		case err != nil && !lasting(provider.AsError(err)):
+			r.step = new(step)
+		case err != nil && !isPermanent(provider.AsError(err)):
 			failures.Add(1)
 		}
 	})
-	for i := range questions {
-		b.add(ctx, &questions[i])
+	for i := range requests {
+		b.add(ctx, &requests[i])
 	}
 }
 
@@ -205,46 +205,46 @@ func idle(step provider.Step) bool {
 	return step.Waiting == "" && len(step.Await) == 0 && step.Err == nil && step.Finally == nil
 }
 
-func (b *stepBuilder) ask(ctx context.Context, q *question) (provider.Step, error) {
+func (b *stepBuilder) instanceStep(ctx context.Context, r *memberRequest) (provider.Step, error) {
 	instances := b.view.instances
-	switch q.need {
+	switch r.need {
 	case needCreation:
-		q.creation = &creation{member: q.member}
-		choice := b.draft.choiceOf(q.member)
-		goal := b.creationGoal(q.member.entry, choice)
-		goal.Created = q.creation.answered
+		r.creation = &creation{member: r.member}
+		choice := b.draft.choiceOf(r.member)
+		goal := b.creationGoal(r.member.entry, choice)
+		goal.Created = r.creation.answered
 		return b.bootstrap.Create(ctx, instances, goal, b.draft.choices[choice])
 	case needUpkeep:
-		return instances.Next(ctx, b.upkeepGoal(q.member))
+		return instances.Next(ctx, b.upkeepGoal(r.member))
 	}
-	goal := b.goalFor(q.member.Name, q.machine)
+	goal := b.goalFor(r.member.Name, r.machine)
 	goal.Delete = true
 	return instances.Next(ctx, goal)
 }
 
-// add puts the answer to a question into the step.
-func (b *stepBuilder) add(ctx context.Context, q *question) {
-	m := q.member
+// add puts the answer to a request into the step.
+func (b *stepBuilder) add(ctx context.Context, r *memberRequest) {
+	m := r.member
 	unfinished := true
 	switch {
-	case !q.asked && b.failed == nil:
+	case !r.asked && b.failed == nil:
 		b.waitFor("the other members to be looked at")
-	case !q.asked:
-	case q.err != nil && q.need == needCreation && ctx.Err() == nil && lasting(provider.AsError(q.err)):
+	case !r.asked:
+	case r.err != nil && r.need == needCreation && ctx.Err() == nil && isPermanent(provider.AsError(r.err)):
 		// An image that has since been deleted must not keep the group from shrinking.
-		b.draft.fail(m, provider.AsError(q.err))
-	case q.err != nil:
-		b.noteFailure(q.err)
-	case q.step == nil:
+		b.draft.fail(m, provider.AsError(r.err))
+	case r.err != nil:
+		b.noteFailure(r.err)
+	case r.step == nil:
 		unfinished = false
 	default:
-		unfinished = b.addStep(q)
+		unfinished = b.addStep(r)
 	}
 
 	if unfinished {
-		b.summary.upkept.except[m.Name] = true
+		b.summary.checked.except[m.Name] = true
 	}
-	if q.need != needCleanup {
+	if r.need != needCleanup {
 		return
 	}
 	if unfinished {
@@ -254,35 +254,35 @@ func (b *stepBuilder) add(ctx context.Context, q *question) {
 	}
 }
 
-func (b *stepBuilder) addStep(q *question) (busy bool) {
-	b.annotate(q)
-	switch q.need {
+func (b *stepBuilder) addStep(r *memberRequest) (busy bool) {
+	b.annotate(r)
+	switch r.need {
 	case needCreation:
-		b.trackCreation(q.creation, *q.step)
+		b.trackCreation(r.creation, *r.step)
 		// One refusal stands for the whole zone, or for that choice in it.
-		return b.merge(*q.step, "zone "+q.member.Zone+" "+q.member.Choice)
+		return b.merge(*r.step, "zone "+r.member.Zone+" "+r.member.Choice)
 	case needDeletion:
-		b.trackDeletion(q.member, q.machine, *q.step)
+		b.trackDeletion(r.member, r.machine, *r.step)
 	case needUpkeep:
-		if q.step.Waiting != "" && q.member.machineIs(provider.StateRunning) {
+		if r.step.Waiting != "" && r.member.machineIs(provider.StateRunning) {
 			b.summary.awaitsParts = true
 		}
 	}
-	return b.merge(*q.step, "member "+q.member.Name)
+	return b.merge(*r.step, "member "+r.member.Name)
 }
 
 // annotate has the summaries of a member's writes tell its tries under a fallback apart.
-func (b *stepBuilder) annotate(q *question) {
+func (b *stepBuilder) annotate(r *memberRequest) {
 	var note string
-	switch m := q.member; {
-	case q.need == needCreation && m.Choice != "":
+	switch m := r.member; {
+	case r.need == needCreation && m.Choice != "":
 		note = " as " + b.draft.describeOffering(m.offering())
 	case b.draft.Spec.Fallback != nil && m.Discard:
 		note = fmt.Sprintf(" after try %d", m.Attempt.Number+1)
 	default:
 		return
 	}
-	for _, stage := range q.step.Writes {
+	for _, stage := range r.step.Writes {
 		for i := range stage {
 			stage[i].Summary += note
 		}

@@ -49,7 +49,7 @@ func (b *stepBuilder) claimIsFresh() bool {
 func (b *stepBuilder) trackCreation(c *creation, step provider.Step) {
 	b.creations = append(b.creations, c)
 	chosen := &member{entry: c.member.entry} // The draft's member changes while the writes run.
-	tolerates := func(e *provider.Error) bool { return lasting(e) && b.draft.movesOn(chosen, e) }
+	tolerates := func(e *provider.Error) bool { return isPermanent(e) && b.draft.movesOn(chosen, e) }
 	for _, stage := range step.Writes {
 		for i, write := range stage {
 			stage[i].Tolerates = tolerates
@@ -78,7 +78,7 @@ func (b *stepBuilder) create(ctx context.Context, c *creation, write provider.Wr
 			b.view.outcomes.Set(key, o)
 		}
 		return nil, err // The view polls the operation.
-	case e != nil && ctx.Err() == nil && lasting(e):
+	case e != nil && ctx.Err() == nil && isPermanent(e):
 		before.At = now()
 		b.view.outcomes.Set(key, outcome{attempt: before}.failed(e))
 	}

@@ -11,7 +11,7 @@ import (
 // dismissAll adds the deletion of every machine, and returns the members that have none and will get none.
 func (b *stepBuilder) dismissAll(ctx context.Context) (gone map[*member]bool) {
 	gone = map[*member]bool{}
-	var questions []question
+	var requests []memberRequest
 	for _, m := range b.draft.members {
 		switch {
 		case b.mustAwait(m):
@@ -21,11 +21,11 @@ func (b *stepBuilder) dismissAll(ctx context.Context) (gone map[*member]bool) {
 		default:
 			b.going++
 			for _, in := range append([]*provider.Instance{m.machine}, m.twins...) {
-				questions = append(questions, question{need: needDeletion, member: m, machine: in})
+				requests = append(requests, memberRequest{need: needDeletion, member: m, machine: in})
 			}
 		}
 	}
-	b.answer(ctx, questions)
+	b.collectSteps(ctx, requests)
 	return gone
 }
 

@@ -46,7 +46,7 @@ type view struct {
 	// machines are those that were listed.
 	machines []*provider.Instance
 	listing  listing
-	upkept   upkept
+	checked  checked
 
 	// members are the record's, then strays.
 	members  []member
