@@ -113,12 +113,17 @@ type Transport struct {
 	Classify func(resp *http.Response, body []byte) *Error
 	// IsRead reports that a request other than GET and HEAD changes nothing.
 	IsRead func(*http.Request) bool
+	// Target names what a request addresses, where the URL's path does not say.
+	Target func(*http.Request) string
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	hasBody := req.Body != nil && req.Body != http.NoBody
 	r := Request{Method: req.Method, Target: req.URL.Path, Write: !t.isRead(req)}
+	if t.Target != nil {
+		r.Target = t.Target(req)
+	}
 	if hasBody && !r.Write && req.GetBody == nil {
 		var err error
 		if req, err = repeatable(req); err != nil {

@@ -195,6 +195,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// Only the provider knows which of its POSTs change nothing.
 	declared, governed := ctx.Value(tagKey{}).(tag)
 	r.governed = governed
+	if governed {
+		r.Target = declared.Target
+	}
 	safeMethod := req.Method == http.MethodGet || req.Method == http.MethodHead
 	r.Write = !safeMethod && (declared.Write || !governed)
 
