@@ -21,6 +21,7 @@ const Usage = `Cloud URLs:
   openstack://CLOUD                an entry of clouds.yaml; with no CLOUD, OS_CLOUD or the OS_* variables
   gke://PROJECT/LOCATION/CLUSTER   with Application Default Credentials
   gce://PROJECT/REGION             likewise
+  aws://REGION/BUCKET              with the AWS CLI's credentials; the S3 bucket keeps the records of node groups
   ironcore://NAMESPACE             with KUBECONFIG, or inside a cluster
   SCHEME://?emulator               that cloud emulated in memory, with no account
   SCHEME://?emulator=ADDRESS       the emulator that "fleet emulate" serves`
@@ -43,7 +44,7 @@ func Parse(text string) (URL, error) {
 	u := URL{text: text, scheme: strings.ToLower(name)}
 	s, ok := u.lookup()
 	if !ok {
-		return URL{}, provider.Invalid("--cloud", "%q is none of mock, openstack://, gke://, gce:// and ironcore://", text)
+		return URL{}, provider.Invalid("--cloud", "%q is none of mock, openstack://, gke://, gce://, aws:// and ironcore://", text)
 	}
 	rest = strings.TrimSuffix(rest, "/")
 	if rest != "" {

@@ -38,7 +38,10 @@ func TestParse(t *testing.T) {
 		{url: "gce://p/r?emulator=http://127.0.0.1:1", parts: []string{"p", "r"}},
 		{url: "ironcore://ns", parts: []string{"ns"}},
 		{url: "", fault: "is none of"},
-		{url: "aws://x", fault: "is none of"},
+		{url: "aws://eu-west-1/records", parts: []string{"eu-west-1", "records"}},
+		{url: "aws://?emulator", parts: []string{"us-east-1", "muster-records"}, ephemeral: true},
+		{url: "aws://x", fault: "aws://REGION/BUCKET"},
+		{url: "azure://x", fault: "is none of"},
 		{url: "mock://x", fault: "must have the form mock://"},
 		{url: "openstack://a/b", fault: "openstack://CLOUD"},
 		{url: "gke://p/l", fault: "gke://PROJECT/LOCATION/CLUSTER"},
@@ -70,13 +73,13 @@ func TestAServedEmulatorAnswersAtItsURLs(t *testing.T) {
 	handler, urls := Emulator("http://" + server.Listener.Addr().String())
 	server.Config.Handler = handler
 	server.Start()
-	require.Len(t, urls, 4)
+	require.Len(t, urls, 5)
 	for _, url := range urls {
 		cloud, err := Open(t.Context(), url)
 		require.NoError(t, err)
 		zones, err := cloud.Zones(t.Context(), provider.ZonesRequest{})
 		require.NoError(t, err)
-		want := map[string]int{"gke": 3, "gce": 3, "openstack": 2, "ironcore": 2}
+		want := map[string]int{"gke": 3, "gce": 3, "openstack": 2, "ironcore": 2, "aws": 3}
 		assert.Len(t, zones, want[cloud.Capabilities().Name], url)
 	}
 }

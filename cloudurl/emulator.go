@@ -10,6 +10,7 @@ import (
 	"google.golang.org/api/option"
 	"k8s.io/client-go/rest"
 
+	"github.com/muster/muster/aws/awstest"
 	"github.com/muster/muster/gke/gketest"
 	"github.com/muster/muster/ironcore/ironcoretest"
 	"github.com/muster/muster/openstack/openstacktest"
@@ -21,7 +22,7 @@ const schemeHeader = "Muster-Emulator"
 // Emulator returns an emulator of every cloud, and the URLs that reach it once it is served at address.
 func Emulator(address string) (http.Handler, []string) {
 	google := newGoogle()
-	others := map[string]http.Handler{"openstack": newOpenStack(), "ironcore": newIronCore()}
+	others := map[string]http.Handler{"openstack": newOpenStack(), "ironcore": newIronCore(), "aws": newAWS()}
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if cloud, ok := others[r.Header.Get(schemeHeader)]; ok {
 			cloud.ServeHTTP(w, r)
@@ -34,6 +35,7 @@ func Emulator(address string) (http.Handler, []string) {
 		fmt.Sprintf("gce://%s/%s?emulator=%s", gketest.Project, gketest.Region, address),
 		"openstack://?emulator=" + address,
 		"ironcore://?emulator=" + address,
+		"aws://?emulator=" + address,
 	}
 }
 
@@ -47,6 +49,12 @@ func newGoogle() *gketest.Cloud {
 
 func newOpenStack() *openstacktest.Cloud {
 	return openstacktest.New(openstacktest.Config{Delays: openstacktest.Delays{LBCreate: 2 * time.Second, LBChange: 200 * time.Millisecond}})
+}
+
+func newAWS() *awstest.Cloud {
+	return awstest.New(awstest.Config{Delays: awstest.Delays{
+		Boot: time.Second, Shutdown: 500 * time.Millisecond, Provision: 2 * time.Second, Release: time.Second, FirstCheck: time.Second,
+	}})
 }
 
 func newIronCore() *ironcoretest.Cloud { return ironcoretest.New(ironcoretest.Config{}) }

@@ -3,6 +3,8 @@ package cloudurl
 import (
 	"context"
 
+	"github.com/muster/muster/aws"
+	"github.com/muster/muster/aws/awstest"
 	"github.com/muster/muster/gke"
 	"github.com/muster/muster/gke/gce"
 	"github.com/muster/muster/gke/gketest"
@@ -57,6 +59,21 @@ func (u URL) lookup() (scheme, bool) {
 			extensions: byKind(gce.InstanceExtension{}, gce.InstanceExtension{}, gce.LoadBalancerExtension{}),
 			open: func(ctx context.Context, u URL, _ settings) (provider.Provider, error) {
 				return gce.New(ctx, gce.Config{Project: u.parts[0], Region: u.parts[1], Options: u.google()})
+			},
+		}, true
+	case "aws":
+		return scheme{
+			parts:      []string{"REGION", "BUCKET"},
+			emulated:   []string{awstest.Region, awstest.Bucket},
+			extensions: byKind(aws.InstanceExtension{}, aws.InstanceExtension{}, aws.LoadBalancerExtension{}),
+			open: func(ctx context.Context, u URL, s settings) (provider.Provider, error) {
+				config := aws.Config{Region: u.parts[0], Bucket: u.parts[1], Store: s.store}
+				if u.emulated {
+					cloud := newAWS()
+					config.AWS = cloud.AWSConfig()
+					config.Transport = u.transport(cloud)
+				}
+				return aws.New(ctx, config)
 			},
 		}, true
 	case "ironcore":

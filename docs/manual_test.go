@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/muster/muster/aws"
+	"github.com/muster/muster/aws/awstest"
 	"github.com/muster/muster/gke"
 	"github.com/muster/muster/gke/gce"
 	"github.com/muster/muster/gke/gketest"
@@ -56,6 +58,7 @@ func capabilities(t *testing.T) []provider.Capabilities {
 	}}))
 	add(gke.New(t.Context(), gke.Config{Project: gketest.Project, Location: gketest.Region, Cluster: gketest.Cluster, Options: google.ClientOptions()}))
 	add(gce.New(t.Context(), gce.Config{Project: gketest.Project, Region: gketest.Region, Options: google.ClientOptions()}))
+	add(aws.New(t.Context(), aws.Config{AWS: awstest.New(awstest.Config{}).AWSConfig(), Bucket: awstest.Bucket}))
 	add(ironcore.New(t.Context(), ironcore.Config{Namespace: "default", RESTConfig: ironcoretest.New(ironcoretest.Config{}).RESTConfig()}))
 	add(mock.New(mock.Config{}), nil)
 	return all

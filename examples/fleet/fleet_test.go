@@ -365,7 +365,7 @@ func TestSweepOnlyListsUnlessTold(t *testing.T) {
 }
 
 func TestSamples(t *testing.T) {
-	for file, url := range map[string]string{"fleet.yaml": "mock", "gce.yaml": "gce://?emulator", "gke.yaml": "gke://?emulator", "ironcore.yaml": "ironcore://?emulator"} {
+	for file, url := range map[string]string{"fleet.yaml": "mock", "gce.yaml": "gce://?emulator", "gke.yaml": "gke://?emulator", "aws.yaml": "aws://?emulator", "ironcore.yaml": "ironcore://?emulator"} {
 		t.Run(file, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cloud, err := cloudurl.Open(t.Context(), url)
