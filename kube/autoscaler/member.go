@@ -75,16 +75,22 @@ func failureOf(e *provider.Error) *wire.Failure {
 	return f
 }
 
+// withoutZone returns a member's provider ID as a Node may have it on AWS, where the
+// zone is optional and no driver could put it back. Elsewhere it changes nothing.
+func withoutZone(m *provider.Member) string {
+	return strings.Replace(m.ProviderID, ":///"+m.Zone+"/", ":///", 1)
+}
+
 // noteSpelling remembers how a member's Node spells its provider ID. The autoscaler
 // compares IDs as text, and deletes an instance whose ID no Node has.
-func (s *Server) noteSpelling(node *wire.Node, canonical string) {
-	switch node.GetProviderId() {
-	case node.GetName():
+func (s *Server) noteSpelling(node *wire.Node, m *provider.Member) {
+	switch id := node.GetProviderId(); {
+	case id == node.GetName() || strings.HasPrefix(id, placeholderScheme):
 		// The autoscaler made this Node up from an ID that the server gave it.
-	case canonical:
-		s.spellings.Delete(canonical)
+	case id == m.ProviderID:
+		s.spellings.Delete(m.ProviderID)
 	default:
-		s.spellings.Set(canonical, node.GetProviderId())
+		s.spellings.Set(m.ProviderID, id)
 	}
 }
 

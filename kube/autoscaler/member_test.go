@@ -9,6 +9,16 @@ import (
 	"github.com/muster/muster/provider"
 )
 
+func TestAnIDMayLackItsZone(t *testing.T) {
+	o := &offer{NodeGroup: &provider.NodeGroup{Status: provider.NodeGroupStatus{Members: []provider.Member{
+		{ID: "a", ProviderID: "aws:///us-east-1a/i-1", Zone: "us-east-1a"},
+		{ID: "b", ProviderID: "gce://project/us-east1-b/web-1", Zone: "us-east1-b"},
+	}}}}
+	o.placeMembers(nil)
+	assert.Equal(t, "a", o.byID["aws:///i-1"].member.ID)
+	assert.NotContains(t, o.byID, "gce://project/web-1", "there a name is unique only in its zone")
+}
+
 func TestMemberStates(t *testing.T) {
 	const id = "mock:///i-1"
 	standIn := placeholder("web", "a")

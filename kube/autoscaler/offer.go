@@ -103,6 +103,7 @@ func (o *offer) placeMembers(byZone map[string]*entry) {
 		o.byName[m.Name] = p
 		if m.ProviderID != "" {
 			o.byID[m.ProviderID] = p
+			o.byID[withoutZone(m)] = p
 		}
 	}
 }

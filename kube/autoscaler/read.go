@@ -39,9 +39,9 @@ func (s *Server) groupForNode(ctx context.Context, r *wire.GroupForNodeRequest) 
 	}
 	providerID := s.canonicalID(r.Node.GetProviderId())
 	for _, o := range offers {
-		if e := o.byID[providerID].entry; e != nil {
-			s.noteSpelling(r.Node, providerID)
-			return &wire.GroupForNodeReply{Group: e.describe()}, nil
+		if p := o.byID[providerID]; p.entry != nil {
+			s.noteSpelling(r.Node, p.member)
+			return &wire.GroupForNodeReply{Group: p.entry.describe()}, nil
 		}
 	}
 	return &wire.GroupForNodeReply{Group: &wire.Group{}}, nil

@@ -275,3 +275,27 @@ func TestASlowIncreaseBuysOneMachine(t *testing.T) {
 		})
 	}
 }
+
+func TestAServerWithoutTheBootstrapLeavesTheMachinesToAnotherProgram(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud, s := mock.New(mock.Config{}), spec("web", 0)
+		s.Bootstrap = "join"
+		operator, err := provider.NewClient(cloud, provider.Options{Owner: owner, Bootstrap: map[string]provider.Bootstrap{
+			"join": func(context.Context, provider.BootstrapRequest) (provider.UserData, error) { return "#!/bin/sh", nil },
+		}})
+		require.NoError(t, err)
+		_, err = operator.NodeGroups.Ensure(t.Context(), s)
+		require.NoError(t, err)
+
+		m := newModel(t, cloud)
+		m.pods = 1
+		m.run(2 * time.Minute)
+		assert.Zero(t, countOf(cloud, mock.CreateInstance))
+		_, err = operator.NodeGroups.Reconcile(t.Context(), "web")
+		require.NoError(t, err)
+		m.run(time.Minute)
+		assert.Equal(t, 1, m.bought)
+		assert.Empty(t, m.deleted)
+		assert.Zero(t, m.pending())
+	})
+}

@@ -1,6 +1,7 @@
 package autoscaler
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -76,8 +77,9 @@ func hasStarted(node *corev1.Node) bool {
 // nodesOf returns the Nodes of the members that run a choice as it is now.
 func nodesOf(o *offer, choice int, byID map[string]*corev1.Node) (nodes []*corev1.Node) {
 	for _, m := range o.Status.Members {
+		node := cmp.Or(byID[m.ProviderID], byID[withoutZone(&m)])
 		current := m.State == provider.StateRunning && !m.Outdated && m.Choice == choice
-		if node := byID[m.ProviderID]; current && node != nil {
+		if current && node != nil {
 			nodes = append(nodes, node)
 		}
 	}
