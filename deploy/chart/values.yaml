@@ -1,4 +1,4 @@
-# Turn on at least one of operator, autoscaler and cloudControllerManager. See docs/install.md.
+# Turn on at least one of operator, autoscaler and cloudControllerManager. See docs/chart.md.
 
 image:
   # Required: the image that deploy/build-image made, with its tag or digest.
