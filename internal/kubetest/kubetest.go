@@ -46,6 +46,8 @@ type Config struct {
 	CRDPaths []string
 	// Controllers run in a kube-controller-manager. With none, it is not started.
 	Controllers []Controller
+	// NodePorts, such as "8000-9000", replaces the usual range of node ports.
+	NodePorts string
 }
 
 // Cluster is a running control plane. It has no kubelet and no scheduler.
@@ -78,6 +80,9 @@ func Start(t testing.TB, cfg Config) *Cluster {
 	// Without these the server looks for a default route, and refuses to advertise loopback.
 	server.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
 	server.Configure().Set("enable-bootstrap-token-auth", "true")
+	if cfg.NodePorts != "" {
+		server.Configure().Set("service-node-port-range", cfg.NodePorts)
+	}
 
 	// A start that fails halfway leaves processes too.
 	t.Cleanup(func() { require.NoError(t, env.Stop(), "stopping the control plane") })

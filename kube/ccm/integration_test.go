@@ -16,8 +16,6 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	gopherstack "github.com/gophercloud/gophercloud/v2/openstack"
-	"github.com/gophercloud/gophercloud/v2/openstack/config"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -82,9 +80,10 @@ func connect(t *testing.T, owner string, transport *link) *provider.Client {
 	return client
 }
 
-func startLab(t *testing.T) *lab {
+// newLab removes its servers and load balancers when the test ends.
+func newLab(t *testing.T, kube kubernetes.Interface) *lab {
 	owner := provider.Name("ccm", rand.Text()[:6])
-	l := &lab{kube: kubetest.Start(t, kubetest.Config{}).Client, link: &link{}}
+	l := &lab{kube: kube, link: &link{}}
 	l.machines, l.balancers = connect(t, owner+"-vm", &link{}), connect(t, owner, &link{})
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -101,16 +100,21 @@ func startLab(t *testing.T) *lab {
 		}
 	})
 
-	cloud, err := ccm.New(connect(t, owner, l.link), ccm.Config{
-		InstanceLabels: map[string]string{"cluster": owner},
-		LoadBalancers:  ccm.LoadBalancerConfig{Network: "private"},
-	})
+	return l
+}
+
+// startControllers runs them as the command does, until the test ends.
+func (l *lab) startControllers(t *testing.T, config ccm.Config) {
+	owner := l.balancers.Owner()
+	cloud, err := ccm.New(connect(t, owner, l.link), config)
 	require.NoError(t, err)
 	factory := informers.NewSharedInformerFactory(l.kube, 0)
+	cloud.Initialize(builder{kube: l.kube}, t.Context().Done())
+	cloud.SetInformers(factory)
 	nodes, services := factory.Core().V1().Nodes(), factory.Core().V1().Services()
-	node, err := nodecontroller.NewCloudNodeController(nodes, l.kube, cloud, time.Hour, 2, 1)
+	node, err := nodecontroller.NewCloudNodeController(nodes, l.kube, cloud, time.Hour, 2)
 	require.NoError(t, err)
-	lifecycle, err := nodelifecycle.NewCloudNodeLifecycleController(nodes, l.kube, cloud, time.Second, 1)
+	lifecycle, err := nodelifecycle.NewCloudNodeLifecycleController(nodes, l.kube, cloud, time.Second)
 	require.NoError(t, err)
 	service, err := servicecontroller.New(cloud, l.kube, services, nodes, owner, featuregate.NewFeatureGate())
 	require.NoError(t, err)
@@ -123,7 +127,6 @@ func startLab(t *testing.T) *lab {
 	running.Go(func() { service.Run(ctx, 1, metrics) })
 	t.Cleanup(factory.Shutdown)
 	t.Cleanup(running.Wait)
-	return l
 }
 
 // boot creates a server in each zone that is given.
@@ -173,7 +176,11 @@ func tainted(node *corev1.Node, key string) bool {
 }
 
 func TestIntegrationControllers(t *testing.T) {
-	l := startLab(t)
+	l := newLab(t, kubetest.Start(t, kubetest.Config{}).Client)
+	l.startControllers(t, ccm.Config{
+		InstanceLabels: map[string]string{"cluster": l.balancers.Owner()},
+		LoadBalancers:  ccm.LoadBalancerConfig{Network: "private"},
+	})
 	servers := l.boot(t, "az1", "az2", "az2")
 	for _, step := range []struct {
 		name string
@@ -262,6 +269,7 @@ func (l *lab) servesAService(t *testing.T, servers []*provider.Instance) {
 	l.join(t, servers[2])
 	require.NoError(t, l.kube.CoreV1().Nodes().Delete(ctx, servers[1].Spec.Name, metav1.DeleteOptions{}))
 	serves(changed, servers[0], servers[2])
+	assert.NotContains(t, l.reasons(t, service), "UpdateLoadBalancerFailed")
 	assert.Equal(t, address, balancer.Status.Address)
 	assert.Equal(t, provider.SessionAffinityClientIP, balancer.Spec.SessionAffinity)
 	assert.Equal(t, []string{"192.0.2.0/24"}, balancer.Spec.SourceRanges)
@@ -281,28 +289,39 @@ func (l *lab) servesAService(t *testing.T, servers []*provider.Instance) {
 	}
 }
 
-// partsOf returns a read of each part of a load balancer that does not go through Muster.
-func partsOf(t *testing.T, balancer *provider.LoadBalancer) map[string]func() error {
-	ctx := t.Context()
+// reasons returns those of the Service's events.
+func (l *lab) reasons(t *testing.T, service *corev1.Service) (reasons []string) {
+	events, err := l.kube.CoreV1().Events(service.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(service.UID)})
+	require.NoError(t, err)
+	for _, event := range events.Items {
+		reasons = append(reasons, event.Reason)
+	}
+	return reasons
+}
+
+func labAPI(t *testing.T) *stackAPI {
 	var file struct {
 		Clouds map[string]struct{ Auth map[string]string }
 	}
 	data, err := os.ReadFile(os.Getenv("OS_CLIENT_CONFIG_FILE"))
 	require.NoError(t, err)
 	require.NoError(t, yaml.Unmarshal(data, &file))
-	entry, endpoint := file.Clouds["lab"].Auth, gophercloud.EndpointOpts{Region: "RegionOne"}
+	entry := file.Clouds["lab"].Auth
 	auth := gophercloud.AuthOptions{
 		IdentityEndpoint: entry["auth_url"], Username: entry["username"], Password: entry["password"],
 		TenantName: entry["project_name"], DomainName: "Default",
 	}
 	transport := &http.Transport{}
 	t.Cleanup(transport.CloseIdleConnections)
-	session, err := config.NewProviderClient(ctx, auth, config.WithHTTPClient(http.Client{Transport: transport}))
-	require.NoError(t, err)
-	octavia, err := gopherstack.NewLoadBalancerV2(session, endpoint)
-	require.NoError(t, err)
-	neutron, err := gopherstack.NewNetworkV2(session, endpoint)
-	require.NoError(t, err)
+	return newStackAPI(t, auth, transport)
+}
+
+// partsOf returns a read of each part of a load balancer that does not go through Muster.
+func partsOf(t *testing.T, balancer *provider.LoadBalancer) map[string]func() error {
+	ctx := t.Context()
+	direct := labAPI(t)
+	octavia := direct.octavia
+	neutron := direct.neutron
 
 	root, err := loadbalancers.Get(ctx, octavia, balancer.Status.ID).Extract()
 	require.NoError(t, err)

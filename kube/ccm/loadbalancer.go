@@ -83,6 +83,9 @@ func (l *loadBalancers) EnsureLoadBalancer(ctx context.Context, _ string, servic
 }
 
 func (l *loadBalancers) UpdateLoadBalancer(ctx context.Context, _ string, service *corev1.Service, nodes []*corev1.Node) error {
+	if awaitsCleanup(service) {
+		return nil
+	}
 	memory := l.backends.hold(service, nodes)
 	defer memory.Unlock()
 	return requeue(l.backends.follow(ctx, memory))

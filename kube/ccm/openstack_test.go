@@ -3,6 +3,7 @@ package ccm_test
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -253,5 +254,19 @@ func TestOnlyAServerThatIsOffCountsAsShutDown(t *testing.T) {
 			require.NoError(s, err)
 			assert.Equal(s, want, shutdown, status)
 		}
+	})
+}
+
+func TestTheTimersCost(t *testing.T) {
+	onOpenStack(t, "", openstacktest.Config{}, private(), func(s *stack) {
+		var nodes []*corev1.Node
+		for i := range 10 {
+			nodes = append(nodes, nodeOf(s.boot(fmt.Sprint("node-", i), "")))
+		}
+		require.NoError(s, second(s.ensure(s.service(""), nodes...)))
+		s.emulator.ResetRequests()
+		time.Sleep(6 * time.Minute)
+		assert.Len(s, s.emulator.Requests(), 7)
+		assert.Empty(s, s.writes())
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -164,11 +165,13 @@ func (p predecessor) buildListener(a *stackAPI, balancer inheritance, index int,
 	pool["listener_id"] = add("listener", "listener", listener)
 	poolID := add("pool", "pool", pool)
 
-	subnet := a.network(cmp.Or(p.memberNetwork, "private")).Subnets[0]
+	network := cmp.Or(p.memberNetwork, "private")
+	subnet := a.network(network).Subnets[0]
 	for _, server := range servers {
 		addresses := server.Status.Addresses
+		i := slices.IndexFunc(addresses, func(a provider.Address) bool { return a.Network == network })
 		a.create(a.octavia, "lbaas/pools/"+poolID+"/members", "member", fields{
-			"name": server.Spec.Name, "address": addresses[len(addresses)-1].IP, "protocol_port": port.NodePort, "subnet_id": subnet,
+			"name": server.Spec.Name, "address": addresses[i].IP, "protocol_port": port.NodePort, "subnet_id": subnet,
 		})
 		a.awaitActive(balancer.id)
 	}
