@@ -81,7 +81,7 @@ cloudControllerManager:
   enabled: false
   # Each needs a control-plane Node of its own.
   replicas: 1
-  # The configuration that docs/kubernetes.md describes.
+  # The configuration that docs/cloud-controller-manager.md describes.
   config: {}
   # For probes, on the loopback address of the Node.
   port: 10258

@@ -5,7 +5,7 @@
 //
 // It is the upstream command, with its flags, and --cloud and those of package
 // program. The cluster's name is the owner of the load balancers. The optional
-// configuration is a [ccm.Config] in YAML. See deploy/ and docs/kubernetes.md.
+// configuration is a [ccm.Config] in YAML. See deploy/ and docs/cloud-controller-manager.md.
 package main
 
 import (
