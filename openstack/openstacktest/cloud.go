@@ -1,4 +1,4 @@
-// Package openstacktest emulates an OpenStack cloud over HTTP: Keystone v3, Nova, Neutron, Octavia and Glance.
+// Package openstacktest emulates an OpenStack cloud over HTTP: Keystone v3, Nova, Neutron, Octavia, Glance and Cinder.
 //
 // It answers as OpenStack Zed does, awkward cases included: names repeat, Nova ignores filters that it does not know,
 // Octavia's next-page links drop the filters, and a load balancer takes one change at a time.
@@ -11,6 +11,7 @@
 //   - The region RegionOne, with the zones az1 and az2.
 //   - The image tiny, and the flavors small, medium and unschedulable, which fits no host.
 //   - The load balancer flavor large, and Octavia's zone lb-az1.
+//   - The volume types __DEFAULT__, ssd and unschedulable, which no backend takes.
 //   - The external network public (198.18.0.0/20).
 //   - The projects [Demo] and [Tiny]. Each has the key pair ops, the security group default, a router to public, and
 //     the networks private (10.0.0.0/20), secondary (10.1.0.0/16) and dualstack (10.2.0.0/20, fd00:2::/64). The IPv4
@@ -19,11 +20,9 @@
 // # How far to trust it
 //
 // One table of behaviours runs both here and on real Zed services with the amphora provider. What those cannot show
-// follows OpenStack's documentation alone: most of [OVN], booting from a volume, hidden cells and the states that
+// follows OpenStack's documentation alone: most of [OVN], hidden cells and the states that
 // [Cloud]'s methods force. Requests are served one at a time, so races inside a service do not happen: two patches of an image cannot
 // both win, and Octavia never deadlocks. A [Fault] can stand in for such an answer.
-//
-// There is no Cinder API: the volumes that Nova makes for a server show only on that server and in [Cloud.Inventory].
 package openstacktest
 
 import (
@@ -54,6 +53,10 @@ type Config struct {
 	MaxMicroversion int
 	// NoOctavia leaves the load-balancer service out.
 	NoOctavia bool
+	// NoCinder leaves the volume service out of the catalog. Nova still reaches it, to make boot volumes.
+	NoCinder bool
+	// VolumeTypes names more of them.
+	VolumeTypes []string
 	// LBProvider serves the load balancers that name no provider. It defaults to [Amphora].
 	LBProvider LBProvider
 }
@@ -63,6 +66,8 @@ type Delays struct {
 	ServerBuild  time.Duration // 3s; the first third is spent being scheduled
 	ServerPower  time.Duration // 1s
 	ServerDelete time.Duration // 1s; in the last quarter the server shows as DELETED
+	VolumeCreate time.Duration // 1s
+	VolumeDelete time.Duration // 500ms
 	LBCreate     time.Duration // 7s
 	LBChange     time.Duration // 1s; any later change, deletion included
 }
@@ -85,6 +90,7 @@ type Cloud struct {
 	tables   map[Kind]*table
 
 	flavors     []flavor
+	volumeTypes []string
 	zones       []*zone
 	servers     []*server // oldest first, deleted ones included
 	listing     []*server // the same, in listOrder
@@ -108,6 +114,8 @@ func New(config Config) *Cloud {
 	d.ServerBuild = cmp.Or(d.ServerBuild, 3*time.Second)
 	d.ServerPower = cmp.Or(d.ServerPower, time.Second)
 	d.ServerDelete = cmp.Or(d.ServerDelete, time.Second)
+	d.VolumeCreate = cmp.Or(d.VolumeCreate, time.Second)
+	d.VolumeDelete = cmp.Or(d.VolumeDelete, 500*time.Millisecond)
 	d.LBCreate = cmp.Or(d.LBCreate, 7*time.Second)
 	d.LBChange = cmp.Or(d.LBChange, time.Second)
 	config.TokenLifetime = cmp.Or(config.TokenLifetime, time.Hour)
@@ -137,6 +145,9 @@ func New(config Config) *Cloud {
 	}
 	if !config.NoOctavia {
 		c.routes[Octavia] = c.octaviaRoutes()
+	}
+	if !config.NoCinder {
+		c.routes[Cinder] = c.cinderRoutes()
 	}
 	c.seed()
 	return c

@@ -18,6 +18,14 @@ func (c *Cloud) StopServer(id string) {
 	c.setState(c.mustServer(id), stateStopped)
 }
 
+// KillHost has a server's compute host die, so that nothing which is asked of the server ever finishes.
+// After a minute Nova counts the host as down, and a new request to delete the server succeeds without it.
+func (c *Cloud) KillHost(serverID string) {
+	c.lock()
+	defer c.unlock()
+	c.mustServer(serverID).hostDied = c.now
+}
+
 // SetServerStatus makes a server show a status, such as PAUSED, SHELVED_OFFLOADED or SOFT_DELETED.
 func (c *Cloud) SetServerStatus(id, status string) {
 	c.lock()
@@ -65,8 +73,8 @@ func (c *Cloud) Break(id string) {
 	r.doc["provisioning_status"] = statusError
 }
 
-// BreakNext makes the next server, load balancer or part of one to be created, by kind, end in ERROR. A server that
-// fails so leaves its boot volume behind, as when Nova loses Cinder's reply.
+// BreakNext makes the next server, volume, load balancer or part of one to be created, by kind, end in ERROR. A server
+// that fails so leaves its volumes behind, as when Nova loses Cinder's reply.
 func (c *Cloud) BreakNext(kind Kind) {
 	c.lock()
 	defer c.unlock()
@@ -148,6 +156,14 @@ func (c *Cloud) SetPassword(name Project, password string) {
 	c.lock()
 	defer c.unlock()
 	c.project(name).password = password
+}
+
+// AddFlavor adds a flavor, whose name is also its ID. One with no disk must boot from a volume.
+func (c *Cloud) AddFlavor(name string, vcpus, ramMiB, diskGB int) {
+	c.lock()
+	defer c.unlock()
+	c.flavors = append(slices.Clone(c.flavors), flavor{name, vcpus, ramMiB, diskGB}) // Servers point into the old slice.
+	slices.SortFunc(c.flavors, func(a, b flavor) int { return strings.Compare(a.name, b.name) })
 }
 
 // AddImage publishes a bootable image, even under a name in use, and returns its ID. It counts as a fixture.

@@ -12,7 +12,7 @@ func serviceError(service Service, status int, message string) *reply {
 	switch {
 	case status == http.StatusUnauthorized:
 		return unauthorized()
-	case service == Nova:
+	case service == Nova, service == Cinder:
 		return novaError(status, "%s", message)
 	case service == Neutron:
 		return neutronError(status, "HTTP"+strings.ReplaceAll(http.StatusText(status), " ", ""), "%s", message)

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // Service is one of the emulated services. Its value is its type in the catalog, and the first segment of its URLs.
@@ -24,6 +26,7 @@ const (
 	Neutron  Service = "network"
 	Octavia  Service = "load-balancer"
 	Glance   Service = "image"
+	Cinder   Service = "volumev3"
 )
 
 // Request is a request that the cloud received.
@@ -31,7 +34,7 @@ type Request struct {
 	Time    time.Time
 	Service Service
 	Method  string
-	// Path follows the API version, as in /servers/detail, /ports, /lbaas/pools, /images and /auth/tokens.
+	// Path follows the API version, or Cinder's project, as in /servers/detail, /ports, /lbaas/pools and /auth/tokens.
 	// It is "/" for version discovery.
 	Path   string
 	Query  url.Values
@@ -129,6 +132,9 @@ func newCall(r *http.Request, origin string) (*call, error) {
 	if len(q.segments) > 0 && servesVersion(q.Service, q.segments[0]) {
 		q.version = q.segments[0]
 		q.segments = q.segments[1:]
+	}
+	if q.Service == Cinder && len(q.segments) > 0 && uuid.Validate(q.segments[0]) == nil {
+		q.segments = q.segments[1:] // The project, which the token also gives.
 	}
 	q.Path = "/" + strings.Join(q.segments, "/")
 	return q, nil
@@ -269,7 +275,7 @@ func noSuchPath() *reply {
 
 func servesVersion(service Service, version string) bool {
 	switch service {
-	case Keystone:
+	case Keystone, Cinder:
 		return version == "v3"
 	case Nova:
 		return version == "v2.1"
@@ -305,6 +311,8 @@ func (c *Cloud) discover(q *call) *reply {
 		return ok(object{"versions": []object{v2}})
 	case Neutron:
 		return ok(object{"versions": []object{version("v2.0", "CURRENT", "/v2.0/")}})
+	case Cinder:
+		return ok(object{"versions": []object{version("v3.0", "CURRENT", "/v3/")}})
 	case Octavia:
 		var versions []object
 		for minor := range 26 {

@@ -122,7 +122,7 @@ func (c *Cloud) keystoneRoutes() []route {
 		{"POST", "/auth/tokens", c.issueToken},
 		{"GET", "/auth/tokens", c.showToken},
 		{"DELETE", "/auth/tokens", c.revokeToken},
-		{"GET", "/auth/catalog", func(q *call) *reply { return ok(object{"catalog": c.catalog(q)}) }},
+		{"GET", "/auth/catalog", func(q *call) *reply { return ok(object{"catalog": c.catalog(q, q.project)}) }},
 		{"POST", "/users/*/application_credentials", c.createApplicationCredential},
 		{"DELETE", "/users/*/application_credentials/*", deleteApplicationCredential},
 	}
@@ -329,7 +329,7 @@ func (c *Cloud) tokenBody(q *call, t *token) object {
 	if t.scoped {
 		body["project"] = object{"id": t.user.id, "name": t.user.name, "domain": domain}
 		body["roles"] = []object{{"id": "member", "name": "member"}}
-		body["catalog"] = c.catalog(q)
+		body["catalog"] = c.catalog(q, t.user)
 	}
 	return object{"token": body}
 }
@@ -349,7 +349,7 @@ type endpoint struct {
 	URL       string `json:"url"`
 }
 
-func (c *Cloud) catalog(q *call) []catalogEntry {
+func (c *Cloud) catalog(q *call, p *project) []catalogEntry {
 	var catalog []catalogEntry
 	list := func(service Service, name, version string) {
 		if c.routes[service] == nil {
@@ -366,5 +366,6 @@ func (c *Cloud) catalog(q *call) []catalogEntry {
 	list(Neutron, "neutron", "")
 	list(Octavia, "octavia", "")
 	list(Glance, "glance", "")
+	list(Cinder, "cinderv3", "/v3/"+p.id)
 	return catalog
 }

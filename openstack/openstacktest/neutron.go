@@ -32,9 +32,12 @@ func (c *Cloud) neutronCollections() []*collection {
 		{kind: KindRouter, title: "Router", filters: []string{"name", "status", "admin_state_up"}},
 		{
 			kind: KindPort, title: "Port", create: c.createPort, update: c.updatePort, delete: c.deletePort,
-			writable: []string{"network_id", "name", "fixed_ips", "security_groups", "admin_state_up", "device_id", "device_owner", "allowed_address_pairs", "port_security_enabled", "tags"},
-			mutable:  []string{"name", "security_groups", "admin_state_up", "device_id", "device_owner", "allowed_address_pairs", "port_security_enabled"},
-			filters:  []string{"name", "status", "network_id", "device_id", "device_owner", "mac_address", "fixed_ips", "security_groups", "admin_state_up"},
+			writable: []string{
+				"network_id", "name", "fixed_ips", "security_groups", "admin_state_up", "device_id", "device_owner",
+				"allowed_address_pairs", "port_security_enabled", "binding:vnic_type", "tags",
+			},
+			mutable: []string{"name", "security_groups", "admin_state_up", "device_id", "device_owner", "allowed_address_pairs", "port_security_enabled"},
+			filters: []string{"name", "status", "network_id", "device_id", "device_owner", "mac_address", "fixed_ips", "security_groups", "admin_state_up"},
 		},
 		{
 			kind: KindFloatingIP, title: "FloatingIP", create: c.createFloatingIP, update: c.updateFloatingIP,
@@ -332,6 +335,9 @@ func deleteNeutron(q *call, n *collection, r *record) *reply {
 	return noContent()
 }
 
+// maxNeutronTags is the limit of releases after Zed, which has none.
+const maxNeutronTags = 50
+
 func (c *Cloud) serveNeutronTags(q *call, _ *collection, r *record) *reply {
 	tags := slices.Clone(r.doc.strings("tags"))
 	one := len(q.args) > 1
@@ -344,6 +350,9 @@ func (c *Cloud) serveNeutronTags(q *call, _ *collection, r *record) *reply {
 		answer = respond(http.StatusCreated, nil)
 	case q.Method == http.MethodPut:
 		tags = q.json().strings("tags")
+		if len(tags) > maxNeutronTags {
+			return neutronError(http.StatusBadRequest, "InvalidInput", "Invalid input for operation: the number of tags exceeds %d.", maxNeutronTags)
+		}
 		answer = ok(object{"tags": tags})
 	case !one:
 		tags = nil

@@ -115,13 +115,14 @@ func (c *Cloud) addPort(p *project, router, network *record, ips []fixedIP, fiel
 	doc := object{
 		"name": "", "network_id": network.id, "fixed_ips": ips, "status": "DOWN", "admin_state_up": true,
 		"mac_address": fmt.Sprintf("fa:16:3e:%02x:%02x:%02x", n>>16&0xff, n>>8&0xff, n&0xff),
-		"device_id":   "", "device_owner": "", "allowed_address_pairs": []object{}, "port_security_enabled": true,
+		"device_id":   "", "device_owner": "", "allowed_address_pairs": []object{}, "binding:vnic_type": "normal",
+		"port_security_enabled": network.doc.flag("port_security_enabled"),
 	}
 	maps.Copy(doc, fields)
 	if !doc.has("security_groups") {
 		doc["security_groups"] = []string{}
-		for _, group := range c.where(p, KindSecurityGroup, "name", "default") {
-			doc["security_groups"] = []string{group.id}
+		if defaults := c.where(p, KindSecurityGroup, "name", "default"); len(defaults) > 0 && doc.flag("port_security_enabled") {
+			doc["security_groups"] = []string{defaults[0].id}
 		}
 	}
 	port := c.addNeutron(KindPort, p, router, doc)
@@ -138,6 +139,7 @@ func (c *Cloud) setPort(port *record, fields object) {
 		}
 	}
 	maps.Copy(port.doc, fields)
+	completeAddressPairs(port)
 	if device := port.doc.str("device_id"); device != "" {
 		c.portsByDevice[device] = append(c.portsByDevice[device], port)
 	}
@@ -153,7 +155,8 @@ func (c *Cloud) checkSecurityGroups(p *project, in object) *reply {
 }
 
 func portFields(in object) object {
-	fields := object{}.take(in, "name", "description", "admin_state_up", "device_id", "device_owner", "allowed_address_pairs", "port_security_enabled")
+	fields := object{}.take(in, "name", "description", "admin_state_up", "device_id", "device_owner",
+		"allowed_address_pairs", "port_security_enabled", "binding:vnic_type")
 	if _, given := in["security_groups"]; given {
 		fields["security_groups"] = sortedSet(in.strings("security_groups"))
 	}
@@ -165,8 +168,11 @@ func (c *Cloud) createPort(p *project, in object) (*record, *reply) {
 	if network == nil {
 		return nil, neutronNotFound("Network", in.str("network_id"))
 	}
-	if network.project != p {
+	if network.project != p && !network.doc.flag("shared") {
 		return nil, notAuthorized("create_port")
+	}
+	if refusal := checkPortSecurity(object{}.take(network.doc, "port_security_enabled"), in); refusal != nil {
+		return nil, refusal
 	}
 	if refusal := c.checkSecurityGroups(p, in); refusal != nil {
 		return nil, refusal
@@ -180,6 +186,9 @@ func (c *Cloud) createPort(p *project, in object) (*record, *reply) {
 
 func (c *Cloud) updatePort(port *record, in object) *reply {
 	if refusal := c.checkSecurityGroups(port.project, in); refusal != nil {
+		return refusal
+	}
+	if refusal := checkPortSecurity(port.doc, in); refusal != nil {
 		return refusal
 	}
 	c.setPort(port, portFields(in))
@@ -260,7 +269,10 @@ func (c *Cloud) updateFloatingIP(floating *record, in object) *reply {
 	}
 	ip := fixedIPs(port)[i]
 	external := floating.doc.str("floating_network_id")
-	routers := c.where(floating.project, KindRouter, "project_id", floating.project.id)
+	routers := slices.DeleteFunc(c.where(floating.project, KindRouter, "project_id", floating.project.id), func(router *record) bool {
+		joinsPort := slices.ContainsFunc(router.children, func(r *record) bool { return r.doc["network_id"] == port.doc["network_id"] })
+		return !joinsPort || router.doc.child("external_gateway_info").str("network_id") != external
+	})
 	if len(routers) == 0 {
 		return neutronError(http.StatusNotFound, "ExternalGatewayForFloatingIPNotFound",
 			"External network %s is not reachable from subnet %s.  Therefore, cannot associate Port %s with a Floating IP.", external, ip.SubnetID, port.id)

@@ -26,17 +26,17 @@ type serverSpec struct {
 	configDrive    bool
 	securityGroups []string // IDs
 	nics           []nic
-	newVolumes     []newVolume
+	// ownGroups is true if the request names security groups, other than just "default".
+	ownGroups bool
+	devices   []blockDevice
 }
 
-// A nic names a port, or a network on which Nova is to make one.
+// A nic is a port and its network, or only the network if Nova is to make the port.
 type nic struct {
 	port      *record
 	network   *record
 	addresses []fixedIP
 }
-
-type newVolume struct{ deleteOnTermination bool }
 
 func novaUnexpected(field, key string) *reply {
 	return novaInvalid(field, "Additional properties are not allowed ('%s' was unexpected)", key)
@@ -80,6 +80,7 @@ func (c *Cloud) createServers(q *call) *reply {
 			s.name = fmt.Sprintf("%s-%d", s.name, i+1)
 		}
 		s.willFail, s.hold = c.takeInjected(KindServer)
+		s.reserveVolumes()
 		c.servers = append(c.servers, s)
 		c.serversByID[s.id] = s
 		c.listing = slices.Insert(c.listing, c.listingIndex(s), s)
@@ -161,42 +162,6 @@ func (c *Cloud) readPlacement(q *call, body object, b *serverSpec) *reply {
 	return nil
 }
 
-func (c *Cloud) readBootSource(q *call, body object, b *serverSpec) *reply {
-	in := body.child("server")
-	b.imageID = in.str("imageRef")
-	imageID := b.imageID
-	for _, device := range in.children("block_device_mapping_v2") {
-		source := device.str("source_type")
-		switch {
-		case device.has("volume_type") && q.micro < 67:
-			return novaUnexpected("0", "volume_type")
-		case device.str("destination_type") != "volume":
-			continue
-		case source != "image" && source != "blank":
-			return novaError(http.StatusBadRequest, "Block Device Mapping is Invalid: failed to get %s %s.", source, device.str("uuid"))
-		case device.num("volume_size") < 1:
-			return novaError(http.StatusBadRequest, "Block Device Mapping is Invalid: Images with destination_type 'volume' "+
-				"need to have a non-zero size specified")
-		case source == "image" && fmt.Sprint(device["boot_index"]) == "0":
-			if b.imageID != "" {
-				return novaError(http.StatusBadRequest, "Block Device Mapping is Invalid: Boot sequence for the instance and "+
-					"image/block device mapping combination is not valid.")
-			}
-			imageID = device.str("uuid")
-		}
-		b.newVolumes = append(b.newVolumes, newVolume{device.flag("delete_on_termination")})
-	}
-	switch image := c.findFor(q.project, KindImage, imageID); {
-	case imageID == "":
-		return novaError(http.StatusBadRequest, "Missing imageRef attribute")
-	case image == nil:
-		return novaError(http.StatusBadRequest, "Can not find requested image")
-	case image.status() != "active":
-		return novaError(http.StatusBadRequest, "Image %s is not active.", imageID)
-	}
-	return nil
-}
-
 // securityGroupForNova resolves a name or an ID. unknown is the HTTP status to answer with if nothing matches.
 func (c *Cloud) securityGroupForNova(p *project, ref string, unknown int) (*record, *reply) {
 	if group := c.findFor(p, KindSecurityGroup, ref); group != nil {
@@ -216,6 +181,7 @@ func (c *Cloud) readSecurityGroups(q *call, body object, b *serverSpec) *reply {
 	if len(refs) == 0 {
 		refs = []object{{"name": "default"}}
 	}
+	b.ownGroups = len(refs) > 1 || refs[0].str("name") != "default"
 	for _, ref := range refs {
 		group, refusal := c.securityGroupForNova(q.project, ref.str("name"), http.StatusBadRequest)
 		if refusal != nil {
@@ -269,7 +235,7 @@ func (c *Cloud) readNIC(p *project, in object) (nic, *reply) {
 		case port.doc.str("device_id") != "":
 			return nic{}, novaError(http.StatusConflict, "Port %s is still in use.", id)
 		}
-		return nic{port: port}, nil
+		return nic{port: port, network: c.find(KindNetwork, port.doc.str("network_id"))}, nil
 	}
 	n := nic{network: c.findFor(p, KindNetwork, in.str("uuid"))}
 	if n.network == nil {

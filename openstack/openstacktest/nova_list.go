@@ -2,6 +2,7 @@ package openstacktest
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
 	"regexp"
 	"slices"
@@ -20,6 +21,33 @@ type serverAddress struct {
 	MAC     string `json:"OS-EXT-IPS-MAC:mac_addr"`
 }
 
+// serverAddresses is a JSON object by the name of the network, in the order of the server's interfaces.
+type serverAddresses []networkAddresses
+
+type networkAddresses struct {
+	network   string
+	addresses []serverAddress
+}
+
+func (all *serverAddresses) add(network string, address serverAddress) {
+	i := slices.IndexFunc(*all, func(n networkAddresses) bool { return n.network == network })
+	if i < 0 {
+		i = len(*all)
+		*all = append(*all, networkAddresses{network: network})
+	}
+	(*all)[i].addresses = append((*all)[i].addresses, address)
+}
+
+func (all serverAddresses) MarshalJSON() ([]byte, error) {
+	members := make([]string, len(all))
+	for i, n := range all {
+		name, _ := json.Marshal(n.network) // Neither can fail.
+		addresses, _ := json.Marshal(n.addresses)
+		members[i] = string(name) + ":" + string(addresses)
+	}
+	return []byte("{" + strings.Join(members, ",") + "}"), nil
+}
+
 type reference struct {
 	ID string `json:"id"`
 }
@@ -36,31 +64,31 @@ type embeddedFlavor struct {
 
 // A serverView is a struct rather than an object because lists of servers are most of what clients read.
 type serverView struct {
-	ID             string                     `json:"id"`
-	Name           string                     `json:"name"`
-	Status         string                     `json:"status"`
-	ProjectID      string                     `json:"tenant_id"`
-	UserID         string                     `json:"user_id"`
-	Metadata       map[string]string          `json:"metadata"`
-	Image          any                        `json:"image"`  // "" or a reference
-	Flavor         any                        `json:"flavor"` // a reference or an embeddedFlavor
-	Created        string                     `json:"created"`
-	Updated        string                     `json:"updated"`
-	Launched       *string                    `json:"OS-SRV-USG:launched_at"`
-	Addresses      map[string][]serverAddress `json:"addresses"`
-	Zone           string                     `json:"OS-EXT-AZ:availability_zone"`
-	ConfigDrive    string                     `json:"config_drive"`
-	KeyName        *string                    `json:"key_name"`
-	Task           *string                    `json:"OS-EXT-STS:task_state"`
-	State          vmState                    `json:"OS-EXT-STS:vm_state"`
-	Power          int                        `json:"OS-EXT-STS:power_state"`
-	Volumes        []attachedVolume           `json:"os-extended-volumes:volumes_attached"`
-	SecurityGroups []named                    `json:"security_groups,omitzero"`
-	Fault          object                     `json:"fault,omitzero"`
-	Locked         *bool                      `json:"locked,omitzero"`
-	Description    **string                   `json:"description,omitzero"` // absent, null or text
-	Tags           []string                   `json:"tags,omitzero"`
-	ServerGroups   []string                   `json:"server_groups,omitzero"`
+	ID             string            `json:"id"`
+	Name           string            `json:"name"`
+	Status         string            `json:"status"`
+	ProjectID      string            `json:"tenant_id"`
+	UserID         string            `json:"user_id"`
+	Metadata       map[string]string `json:"metadata"`
+	Image          any               `json:"image"`  // "" or a reference
+	Flavor         any               `json:"flavor"` // a reference or an embeddedFlavor
+	Created        string            `json:"created"`
+	Updated        string            `json:"updated"`
+	Launched       *string           `json:"OS-SRV-USG:launched_at"`
+	Addresses      serverAddresses   `json:"addresses"`
+	Zone           string            `json:"OS-EXT-AZ:availability_zone"`
+	ConfigDrive    string            `json:"config_drive"`
+	KeyName        *string           `json:"key_name"`
+	Task           *string           `json:"OS-EXT-STS:task_state"`
+	State          vmState           `json:"OS-EXT-STS:vm_state"`
+	Power          int               `json:"OS-EXT-STS:power_state"`
+	Volumes        []attachedVolume  `json:"os-extended-volumes:volumes_attached"`
+	SecurityGroups []named           `json:"security_groups,omitzero"`
+	Fault          object            `json:"fault,omitzero"`
+	Locked         *bool             `json:"locked,omitzero"`
+	Description    **string          `json:"description,omitzero"` // absent, null or text
+	Tags           []string          `json:"tags,omitzero"`
+	ServerGroups   []string          `json:"server_groups,omitzero"`
 }
 
 // serverView renders a server. alone is true when the server is read by ID rather than in a list.
@@ -68,7 +96,7 @@ func (c *Cloud) serverView(q *call, s *server, alone bool) *serverView {
 	v := &serverView{
 		ID: s.id, Name: s.name, Status: s.status(), ProjectID: s.project.id, UserID: s.project.userID, Metadata: s.metadata,
 		Image: "", Flavor: reference{s.flavor.name}, Created: stamp(s.created), Updated: stamp(s.updated),
-		Addresses: map[string][]serverAddress{}, KeyName: orNull(s.keyName), Task: orNull(s.task), State: s.state,
+		KeyName: orNull(s.keyName), Task: orNull(s.task), State: s.state,
 		Volumes: append([]attachedVolume{}, s.volumes...),
 	}
 	if !s.launched.IsZero() {
@@ -131,9 +159,9 @@ func (c *Cloud) showPort(v *serverView, port *record) {
 		if strings.Contains(ip.Address, ":") {
 			version = 6
 		}
-		v.Addresses[network] = append(v.Addresses[network], serverAddress{version, ip.Address, "fixed", mac})
+		v.Addresses.add(network, serverAddress{version, ip.Address, "fixed", mac})
 		if floating != nil && floating.doc.str("fixed_ip_address") == ip.Address {
-			v.Addresses[network] = append(v.Addresses[network], serverAddress{4, floating.doc.str("floating_ip_address"), "floating", mac})
+			v.Addresses.add(network, serverAddress{4, floating.doc.str("floating_ip_address"), "floating", mac})
 		}
 	}
 	for _, id := range port.doc.strings("security_groups") {

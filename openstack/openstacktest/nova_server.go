@@ -64,16 +64,13 @@ type server struct {
 
 	hold     *hold
 	willFail bool
+	// hostDied is zero while the server's compute host works.
+	hostDied time.Time
 }
 
 type attachment struct {
 	port     *record
 	borrowed bool // the client made the port, so Nova only unbinds it
-}
-
-type attachedVolume struct {
-	ID                  string `json:"id"`
-	DeleteOnTermination bool   `json:"delete_on_termination"`
 }
 
 func (s *server) status() string { return s.state.status() }
@@ -102,7 +99,7 @@ func (c *Cloud) startTask(s *server, task string, delay time.Duration, finish fu
 	s.updated = c.now
 	c.after(delay, func() {
 		s.hold.then(func() {
-			if s.task == task {
+			if s.task == task && s.hostDied.IsZero() {
 				finish()
 			}
 		})
@@ -132,14 +129,9 @@ func (c *Cloud) schedule(s *server) {
 
 // spawn ends a build: it creates the server's volumes, attaches its ports and makes it ACTIVE, or else ERROR.
 func (c *Cloud) spawn(s *server) {
-	for _, wanted := range s.newVolumes {
-		volume := c.add(KindVolume, s.project, nil, object{"status": "available"})
-		if !s.willFail {
-			volume.doc["status"] = "in-use"
-			s.volumes = append(s.volumes, attachedVolume{volume.id, wanted.deleteOnTermination})
-		}
-	}
+	c.attachVolumes(s)
 	if s.willFail {
+		c.detachVolumes(s, false)
 		c.failServer(s, fmt.Sprintf("Build of instance %s aborted: the hypervisor reported an error.", s.id))
 		return
 	}
@@ -155,10 +147,19 @@ func (c *Cloud) spawn(s *server) {
 
 // plug attaches a port to a server, creating the port if the request named only a network. It reports success.
 func (c *Cloud) plug(s *server, n nic) bool {
+	forbidden := n.network.doc.flag("router:external") && !n.network.doc.flag("shared")
+	secured := n.network.doc.flag("port_security_enabled")
+	if forbidden || (s.ownGroups && !secured) {
+		return false
+	}
 	port := n.port
 	if port == nil {
+		fields := object{}
+		if secured {
+			fields["security_groups"] = slices.Clone(s.securityGroups)
+		}
 		var refusal *reply
-		port, refusal = c.allocatePort(s.project, n.network, n.addresses, object{"security_groups": slices.Clone(s.securityGroups)})
+		port, refusal = c.allocatePort(s.project, n.network, n.addresses, fields)
 		if refusal != nil {
 			return false
 		}
@@ -187,21 +188,13 @@ func (c *Cloud) destroyServer(s *server) {
 		return
 	}
 	c.unplugAll(s)
-	for _, attached := range s.volumes {
-		if volume := c.find(KindVolume, attached.ID); volume != nil {
-			volume.doc["status"] = "available"
-			if attached.DeleteOnTermination {
-				c.remove(volume)
-			}
-		}
-	}
+	c.detachVolumes(s, true)
 	if s.host != nil {
 		s.host.running--
 	}
 	s.charge(-1)
 	s.tags = []string{}
 	s.metadata = map[string]string{}
-	s.volumes = nil
 	c.setState(s, stateDeleted)
 }
 
@@ -257,10 +250,15 @@ func (c *Cloud) updateServer(q *call, s *server) *reply {
 	return ok(object{"server": c.serverView(q, s, true)})
 }
 
+// serviceDownTime is how long Nova takes to notice that a compute host has died.
+const serviceDownTime = time.Minute
+
 func (c *Cloud) deleteServer(_ *call, s *server) *reply {
 	switch {
 	case s.locked:
 		return novaError(http.StatusConflict, "Instance %s is locked", s.id)
+	case !s.hostDied.IsZero() && c.now.Sub(s.hostDied) >= serviceDownTime:
+		c.destroyServer(s) // Nova knows that the host is down, so the API deletes it itself.
 	case s.task == taskDeleting || s.state == stateTornDown:
 	case s.host == nil:
 		c.destroyServer(s) // No compute host is involved, so the API deletes it itself.

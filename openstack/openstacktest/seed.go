@@ -8,6 +8,7 @@ import (
 func (c *Cloud) seed() {
 	c.zones = []*zone{{name: "az1", capacity: -1}, {name: "az2", capacity: -1}}
 	c.flavors = []flavor{{"medium", 2, 2048, 10}, {"small", 1, 512, 1}, {"unschedulable", 2000, 512, 1}}
+	c.volumeTypes = append([]string{defaultVolumeType, "ssd", unschedulableVolumeType}, c.config.VolumeTypes...)
 
 	admin := c.addProject(operator, nil)
 	demo := c.addProject(Demo, map[Kind]int{
