@@ -54,8 +54,8 @@ func FindBootstrap(all map[string]Bootstrap, name string) (Bootstrap, error) {
 }
 
 // Create is for drivers of node groups. It returns the instance driver's step
-// for a goal that creates a machine from the template. Unless b is nil, the step
-// has one write, which makes the user data and then all that the driver names for it.
+// for a goal that creates a machine from the template. Unless b is nil, the step with
+// the create has one write, which makes the user data and then all that the driver names for it.
 func (b Bootstrap) Create(ctx context.Context, driver InstanceDriver, goal InstanceGoal, template Template) (Step, error) {
 	step, err := driver.Next(ctx, goal)
 	if b == nil || err != nil || !step.hasWrites() {
@@ -67,6 +67,9 @@ func (b Bootstrap) Create(ctx context.Context, driver InstanceDriver, goal Insta
 			write.Summary = w.Summary
 			write.Commits = write.Commits || w.Commits
 		}
+	}
+	if !write.Commits {
+		return step, nil // It only prepares for the create, and the user data would be stale by then.
 	}
 	write.Do = func(ctx context.Context) (Operation, error) {
 		data, err := b(ctx, BootstrapRequest{NodeGroup: goal.Membership.NodeGroup, Name: goal.Name, Zone: goal.Spec.Zone, Template: *template.DeepCopy()})

@@ -47,6 +47,9 @@ func (b *stepBuilder) claimIsFresh() bool {
 
 // trackCreation has the writes of a member's step keep to the claim, and note how they end.
 func (b *stepBuilder) trackCreation(c *creation, step provider.Step) {
+	if len(slices.Concat(step.Writes...)) == 0 {
+		return // Waiting for a part that comes before the machine needs no claim.
+	}
 	b.creations = append(b.creations, c)
 	chosen := &member{entry: c.member.entry} // The draft's member changes while the writes run.
 	tolerates := func(e *provider.Error) bool { return isPermanent(e) && b.draft.movesOn(chosen, e) }
