@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -24,6 +25,10 @@ type resolver struct {
 	subnets  driverkit.Cache[string, subnet]
 	lists    driverkit.Cache[string, []subnet]
 	names    driverkit.Cache[string, []string]
+	flavors  driverkit.Cache[string, flavor]
+	images   driverkit.Cache[string, image]
+	// networkLists holds the external networks under true, and the internal ones under false.
+	networkLists driverkit.Cache[bool, []network]
 }
 
 // forget is called when the cloud refuses what was resolved, which may have been replaced since.
@@ -33,6 +38,9 @@ func (r *resolver) forget() {
 	r.subnets.Forget()
 	r.lists.Forget()
 	r.names.Forget()
+	r.flavors.Forget()
+	r.images.Forget()
+	r.networkLists.Forget()
 }
 
 // entity is anything of which only the ID and the name matter.
@@ -53,7 +61,12 @@ type network struct {
 	Subnets   []string `json:"subnets"`
 	External  bool     `json:"router:external"`
 	IsDefault bool     `json:"is_default"`
+	Shared    bool     `json:"shared"`
+	// Secured is nil on a cloud where port security cannot be turned off.
+	Secured *bool `json:"port_security_enabled"`
 }
+
+func (n network) secured() bool { return n.Secured == nil || *n.Secured }
 
 type subnet struct {
 	entity
@@ -66,6 +79,33 @@ var uuidPattern = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-
 // pick returns the item that has ref as its ID, or else the only one that has it as its name.
 func pick[T nameable](field, what, ref string, items []T) (T, error) {
 	return driverkit.Pick(field, what, ref, items, func(item T) (id, name string) { return item.identity(), item.label() })
+}
+
+// pickAndSuggest is pick for items that are all there are. Its error for an unknown ref names some, the most alike first.
+func pickAndSuggest[T nameable](field, what, ref string, items []T) (T, error) {
+	const most = 10
+	found, err := pick(field, what, ref, items)
+	var names []string
+	for _, item := range items {
+		names = append(names, item.label())
+	}
+	if err == nil || len(names) == 0 || slices.Contains(names, ref) {
+		return found, err
+	}
+	slices.SortFunc(names, func(a, b string) int { return cmp.Or(sharedStart(b, ref)-sharedStart(a, ref), strings.Compare(a, b)) })
+	some := strings.Join(names[:min(len(names), most)], ", ")
+	if len(names) > most {
+		some += fmt.Sprintf(" and %d more", len(names)-most)
+	}
+	return found, provider.Invalid(field, "there is no %s %q; the cloud has %s", what, ref, some)
+}
+
+// sharedStart returns how many bytes two names have in common at their start, whatever their case.
+func sharedStart(a, b string) (n int) {
+	for n < min(len(a), len(b)) && strings.EqualFold(a[n:n+1], b[n:n+1]) {
+		n++
+	}
+	return n
 }
 
 // findInNeutron looks ref up as an ID if it can be one, and then as a name within the filter.
@@ -88,33 +128,35 @@ func findInNeutron[T nameable](ctx context.Context, s *session, collection, fiel
 	return pick(field, what, ref, items)
 }
 
-func (r *resolver) flavor(ctx context.Context, ref string) (entity, error) {
-	return r.entities.Get(ctx, "flavor "+ref, func(ctx context.Context) (entity, error) {
-		flavors, err := list[entity](ctx, r.nova, "flavors", "flavors", nil, nil)
+func (r *resolver) flavor(ctx context.Context, ref string) (flavor, error) {
+	return r.flavors.Get(ctx, ref, func(ctx context.Context) (flavor, error) {
+		flavors, err := list[flavor](ctx, r.nova, "flavors/detail", "flavors", nil, nil)
 		if err != nil {
-			return entity{}, err
+			return flavor{}, err
 		}
-		return pick("template.machineType", "flavor", ref, flavors)
+		return pickAndSuggest("template.machineType", "flavor", ref, flavors)
 	})
 }
 
-func (r *resolver) image(ctx context.Context, ref string) (entity, error) {
+type image struct {
+	entity
+	Status    string `json:"status"`
+	MinDiskGB int    `json:"min_disk"`
+}
+
+func (r *resolver) image(ctx context.Context, ref string) (image, error) {
 	const field = string(provider.FieldImage)
-	type image struct {
-		entity
-		Status string `json:"status"`
-	}
 	if ref == "" {
-		return entity{}, provider.Invalid(field, "is required on OpenStack")
+		return image{}, provider.Invalid(field, "is required on OpenStack")
 	}
-	return r.entities.Get(ctx, "image "+ref, func(ctx context.Context) (entity, error) {
+	return r.images.Get(ctx, ref, func(ctx context.Context) (image, error) {
 		if uuidPattern.MatchString(ref) {
 			// Unlike a list, this finds hidden and community images.
 			switch found, err := get[image](ctx, r.glance, "images", ref, ""); {
 			case err == nil && found.Status != "active":
-				return entity{}, provider.Invalid(field, "the image %s is %s, not active", ref, found.Status)
+				return image{}, provider.Invalid(field, "the image %s is %s, not active", ref, found.Status)
 			case !errors.Is(err, provider.ErrNotFound):
-				return found.entity, err
+				return found, err
 			}
 		}
 		var (
@@ -126,10 +168,9 @@ func (r *resolver) image(ctx context.Context, ref string) (entity, error) {
 			images, err = list(ctx, r.glance, "images", "images", url.Values{"name": {"eq:" + ref}}, func(i *image) bool { return i.Status == "active" })
 		}
 		if err != nil {
-			return entity{}, err
+			return image{}, err
 		}
-		found, err := pick(field, "image", ref, images)
-		return found.entity, err
+		return pick(field, "image", ref, images)
 	})
 }
 
@@ -171,7 +212,7 @@ func (r *resolver) checkKeyPair(ctx context.Context, name string) error {
 }
 
 func (r *resolver) checkZone(ctx context.Context, name string) error {
-	zones, err := r.zones(ctx)
+	zones, err := r.zonesOf(ctx, r.nova)
 	if err != nil || slices.Contains(zones, name) {
 		return err
 	}
@@ -183,58 +224,6 @@ func (r *resolver) network(ctx context.Context, field, ref string) (network, err
 	return r.networks.Get(ctx, "network "+ref, func(ctx context.Context) (network, error) {
 		return findInNeutron[network](ctx, r.session, "networks", field, "network", ref, url.Values{})
 	})
-}
-
-// soleNetwork returns the only internal network, or the only or default external one.
-func (r *resolver) soleNetwork(ctx context.Context, field string, external bool) (network, error) {
-	what := "internal"
-	filter := url.Values{"router:external": {"false"}}
-	if external {
-		what = "external"
-		filter = url.Values{"router:external": {"true"}}
-	}
-	return r.networks.Get(ctx, what, func(ctx context.Context) (network, error) {
-		all, err := list(ctx, r.neutron, "networks", "networks", filter, func(n *network) bool { return n.External == external })
-		if err != nil {
-			return network{}, err
-		}
-		if len(all) == 0 {
-			return network{}, provider.Invalid(field, "the project can see no %s network", what)
-		}
-		var names []string
-		for _, n := range all {
-			if len(all) == 1 || (external && n.IsDefault) {
-				return n, nil
-			}
-			names = append(names, n.Name)
-		}
-		slices.Sort(names)
-		return network{}, provider.Invalid(field, "is required, since there are several: %s", tidyMessage(strings.Join(names, ", ")))
-	})
-}
-
-func (r *resolver) floatingNetwork(ctx context.Context, ref string) (network, error) {
-	if ref == "" {
-		return r.soleNetwork(ctx, fieldFloatingNetwork, true)
-	}
-	n, err := r.network(ctx, fieldFloatingNetwork, ref)
-	if err == nil && !n.External {
-		err = provider.Invalid(fieldFloatingNetwork, "the network %q is not external", ref)
-	}
-	return n, err
-}
-
-// checkFloatingIP makes sure that the field, which asks for a new floating IP from that network, can have one.
-func (r *resolver) checkFloatingIP(ctx context.Context, field provider.Field, networkRef string) error {
-	_, err := r.entities.Get(ctx, "routing", func(ctx context.Context) (entity, error) { return entity{}, r.checkRouting(ctx) })
-	if e := provider.AsError(err); e != nil {
-		if e.Code == provider.ErrUnsupported {
-			e.Field = string(field)
-		}
-		return e
-	}
-	_, err = r.floatingNetwork(ctx, networkRef)
-	return err
 }
 
 func (r *resolver) subnet(ctx context.Context, field, ref string) (subnet, error) {
@@ -283,7 +272,7 @@ func (r *resolver) attachment(ctx context.Context, prefix string, ref provider.N
 
 // Zones implements [provider.Provider] with Nova's available zones.
 func (p *Provider) Zones(ctx context.Context, _ provider.ZonesRequest) ([]provider.Zone, error) {
-	names, err := p.resolver.zones(ctx)
+	names, err := p.resolver.zonesOf(ctx, p.session.nova)
 	if err != nil {
 		return nil, err
 	}
@@ -294,15 +283,16 @@ func (p *Provider) Zones(ctx context.Context, _ provider.ZonesRequest) ([]provid
 	return zones, nil
 }
 
-func (r *resolver) zones(ctx context.Context) ([]string, error) {
+// zonesOf returns the available zones of Nova or Cinder.
+func (r *resolver) zonesOf(ctx context.Context, s service) ([]string, error) {
 	type zone struct {
 		identified
 		Name  string                   `json:"zoneName"`
 		State struct{ Available bool } `json:"zoneState"`
 	}
-	return r.names.Get(ctx, "zones", func(ctx context.Context) ([]string, error) {
+	return r.names.Get(ctx, "zones of "+string(s.kind), func(ctx context.Context) ([]string, error) {
 		var names []string
-		err := eachPage(ctx, r.nova, "os-availability-zone", "availabilityZoneInfo", nil, func(page []zone) error {
+		err := eachPage(ctx, s, "os-availability-zone", "availabilityZoneInfo", nil, func(page []zone) error {
 			for _, z := range page {
 				if z.State.Available {
 					names = append(names, z.Name)

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/muster/muster/internal/expiring"
 	"github.com/muster/muster/openstack/internal/credentials"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/groups"
@@ -43,12 +45,28 @@ type Config struct {
 	// RegionalProviderIDs spells provider IDs openstack://REGION/ID rather than
 	// openstack:///ID. Both are always understood.
 	RegionalProviderIDs bool
+	// Privileged says that the cloud allows what Nova by default allows only an
+	// administrator: a server on an external network that is not shared, and one
+	// that boots from an image on a flavor with no disk. The role admin implies it.
+	Privileged bool
+
+	// InternalNetworks, if set, names the only networks that give a server its
+	// internal addresses, in that order. ExternalNetworks names those whose fixed
+	// addresses are external. Floating IPs always are, and so by default are the
+	// addresses outside the private ranges on a network that Neutron calls external.
+	InternalNetworks, ExternalNetworks []string
+
+	// BeforeCreate may add, to a server that is about to be created, what a spec
+	// cannot say. That is never compared or updated afterwards, and contradicting
+	// the spec is [provider.ErrInvalid]. It also runs for plans, several times for
+	// one server, and for several at once, so it must do nothing but set the options.
+	BeforeCreate func(provider.InstanceSpec, *ServerOptions) error
 }
 
 // Endpoints are the URLs of services, with or without the API version. One that
 // is empty comes from the credentials or the catalog.
 type Endpoints struct {
-	Compute, Network, LoadBalancer, Image string
+	Compute, Network, LoadBalancer, Image, Volume string
 }
 
 // credentials returns those that the config selects. With Client they hold no login.
@@ -76,6 +94,20 @@ func (c Config) credentials() (*credentials.Credentials, error) {
 	return creds, nil
 }
 
+func (c Config) addressRules() (addressRules, error) {
+	for _, name := range c.ExternalNetworks {
+		if slices.Contains(c.InternalNetworks, name) {
+			return addressRules{}, provider.Invalid("Config.ExternalNetworks", "%q is also one of InternalNetworks", name)
+		}
+	}
+	for _, name := range slices.Concat(c.InternalNetworks, c.ExternalNetworks) {
+		if name == "" || uuidPattern.MatchString(name) {
+			return addressRules{}, provider.Invalid("Config", "InternalNetworks and ExternalNetworks hold names, since Nova shows no IDs, and %q is not one", name)
+		}
+	}
+	return addressRules{internal: slices.Clone(c.InternalNetworks), external: slices.Clone(c.ExternalNetworks)}, nil
+}
+
 // baseTransport returns what lies under [provider.Transport].
 func (c Config) baseTransport(creds *credentials.Credentials) http.RoundTripper {
 	if c.Transport != nil {
@@ -98,16 +130,26 @@ func (c Config) baseTransport(creds *credentials.Credentials) http.RoundTripper 
 // New logs in, which is its only request. ctx matters until it returns. The
 // provider logs in again by itself when its token expires.
 func New(ctx context.Context, config Config) (*Provider, error) {
+	rules, err := config.addressRules()
+	if err != nil {
+		return nil, err
+	}
 	s, err := openSession(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	p := &Provider{session: s, resolver: &resolver{session: s}}
+	p := &Provider{session: s, resolver: &resolver{session: s}, store: config.Store}
+	if p.store == nil {
+		p.store = &imageStore{session: s}
+	}
 	p.instances = &instanceDriver{
-		session: s, resolver: p.resolver, regionalIDs: config.RegionalProviderIDs,
-		ownPorts: map[holder]bool{}, locked: map[string]bool{},
+		session: s, resolver: p.resolver,
+		regionalIDs: config.RegionalProviderIDs, addressRules: rules, beforeCreate: config.BeforeCreate,
+		deletions:         expiring.New[string, deletion](keepDeletions),
+		withoutDuplicates: expiring.New[string, struct{}](duplicatesAppearWithin),
+		ownPorts:          map[holder]bool{}, usesVolumes: map[holder]bool{}, locked: map[string]bool{},
 	}
 	p.loadBalancers = &loadBalancerDriver{session: s, resolver: p.resolver}
-	p.nodeGroups = newNodeGroupDriver(p.instances, config.Store)
+	p.nodeGroups = groups.New(groups.Config{Instances: p.instances, Store: p.store})
 	return p, nil
 }

@@ -204,8 +204,52 @@ func TestEndpointsComeFromOneRegion(t *testing.T) {
 	}
 }
 
+func TestCloudsYAMLChoosesAmongTypesAndInterfaces(t *testing.T) {
+	cloud := emu.New(emu.Config{})
+	cloud.Inject(emu.Fault{Status: 201, Header: http.Header{"X-Subject-Token": {"t"}}, Body: `{"token": {
+		"project": {"id": "p"}, "catalog": [
+		{"type": "compute", "endpoints": [
+			{"interface": "public", "region_id": "r", "url": "https://outside.test/v2.1"},
+			{"interface": "internal", "region_id": "r", "url": "https://inside.test/v2.1"}]},
+		{"type": "volumev3", "endpoints": [{"interface": "public", "region_id": "r", "url": "https://volumes.test/v3"}]},
+		{"type": "octavia", "endpoints": [{"interface": "public", "region_id": "r", "url": "https://lb.test"}]}]}}`})
+	path := filepath.Join(t.TempDir(), "clouds.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(`{clouds: {odd: {interface: [internal, public], load_balancer_service_type: octavia,
+  auth: {auth_url: "https://keystone.test/identity", user_id: u, password: p, project_id: p}}}}`), 0o600))
+	t.Setenv("OS_CLIENT_CONFIG_FILE", path)
+
+	p, err := New(t.Context(), Config{Cloud: "odd", Transport: cloud})
+	require.NoError(t, err)
+	require.True(t, p.session.octavia.available())
+	assert.Equal(t, "https://lb.test/v2/", p.session.octavia.client.Endpoint)
+	assert.Equal(t, "https://inside.test/v2.1/", p.session.nova.client.Endpoint)
+	assert.Equal(t, "https://volumes.test/v3/p/", p.session.cinder.client.Endpoint)
+}
+
+func TestKeystonesPathIsKeptWhole(t *testing.T) {
+	for endpoint, want := range map[string]string{
+		"https://a.test:5000":               "https://a.test:5000/v3/",
+		"https://a.test/v2.0/":              "https://a.test/v3/",
+		"https://a.test/v3/auth/tokens?a=b": "https://a.test/v3/",
+		"https://a.test/dev1/identity/v3":   "https://a.test/dev1/identity/v3/",
+		"https://a.test/v1/identity":        "https://a.test/v1/identity/v3/",
+		"https://v3":                        "https://v3/v3/",
+	} {
+		assert.Equal(t, want, keystoneV3(endpoint))
+	}
+}
+
+func TestARefusalToKeepRecordsNamesTheWayOut(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.cloud.Inject(emu.Fault{Method: http.MethodPost, Path: "/images", Status: 403})
+		_, err := w.NodeGroups.Ensure(w.ctx, groupSpec("web", 1))
+		assert.ErrorIs(w, err, provider.ErrPermissionDenied)
+		assert.ErrorContains(w, err, "Config.Store")
+	})
+}
+
 func TestACloudWithoutOctaviaOrRecentNovaServesGroups(t *testing.T) {
-	inWorld(t, emu.Config{NoOctavia: true, MaxMicroversion: 53}, func(w *world) {
+	inWorld(t, emu.Config{NoOctavia: true, NoCinder: true, MaxMicroversion: 53}, func(w *world) {
 		assert.Len(w, w.group(groupSpec("web", 2)).Status.Members, 2)
 		_, err := w.LoadBalancers.Ensure(w.ctx, balancerSpec("web", 80))
 		assert.ErrorIs(w, err, provider.ErrUnsupported)

@@ -12,7 +12,7 @@ import (
 	"github.com/muster/muster/provider/providertest"
 )
 
-var thorough = flag.Bool("thorough", false, "also run the fault sweep on machines with ports and floating IPs")
+var thorough = flag.Bool("thorough", false, "also run the fault sweep on machines with ports, floating IPs and volumes")
 
 // suiteCloud is the part of a case's cloud that is the same on the emulator and on the lab.
 func suiteCloud(tb testing.TB, config Config, outside func() *outsider) providertest.Cloud {
@@ -95,6 +95,27 @@ func withParts() providertest.Harness {
 		cloud.LoadBalancer.Network, cloud.CreateInstance = "dualstack", nil
 		return cloud
 	}}
+}
+
+// withVolumes gives each machine a boot volume and a data volume.
+func withVolumes() providertest.Harness {
+	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+		cloud := emulatedCloud(tb, setup, openstacktest.Config{})
+		for _, t := range []*provider.Template{&cloud.Template, &cloud.NextTemplate, cloud.Unschedulable} {
+			t.DiskGB, t.Disks = 10, []provider.Disk{{SizeGB: 1, Type: "ssd"}}
+		}
+		cloud.CreateInstance = nil
+		return cloud
+	}}
+}
+
+func TestConformanceWithVolumes(t *testing.T) { providertest.Run(t, withVolumes()) }
+
+func TestFaultsWithVolumes(t *testing.T) {
+	if !*thorough {
+		t.Skip("is slow: pass -thorough")
+	}
+	providertest.RunFaults(t, withVolumes())
 }
 
 func TestConformanceWithPortsAndFloatingIPs(t *testing.T) { providertest.Run(t, withParts()) }

@@ -111,6 +111,10 @@ func classifyReply(status int, header http.Header, body []byte) *provider.Error 
 		e.Field = string(provider.FieldUserData)
 		e.Message = "Nova refused it"
 		return e
+	case strings.HasPrefix(message, "Only volume-backed servers are allowed"):
+		e.Code = provider.ErrInvalid
+		e.Field = string(provider.FieldDiskGB)
+		return e
 	}
 	// A schema's refusal quotes the user's text, which may hold any phrase.
 	if !strings.HasPrefix(message, "Invalid input") {
@@ -185,10 +189,14 @@ func tidyMessage(message string) string {
 	return strings.TrimSuffix(message, ".")
 }
 
+// noRoom matches the faults of a server that no host had room for. "Exceeded maximum number of retries" alone is
+// not one: Nova says that after any failure that it rescheduled, and at best adds the last host's reason.
+var noRoom = regexp.MustCompile(`^No valid host|Insufficient compute resources|(?i:affinity instance group policy was violated)`)
+
 // classifyFault gives a code to the reason why a server is in ERROR.
 func classifyFault(message string) *provider.Error {
 	e := provider.Errorf(provider.ErrFailed, "%s", cmp.Or(tidyMessage(message), "the server is in ERROR, and Nova gives no reason"))
-	if strings.HasPrefix(message, "No valid host") || strings.HasPrefix(message, "Exceeded maximum number of retries") {
+	if noRoom.MatchString(message) {
 		e.Code = provider.ErrOutOfCapacity
 		return e
 	}

@@ -74,7 +74,9 @@ func TestTheRequestIDStaysOutOfTheMessage(t *testing.T) {
 func TestFaultsAreClassified(t *testing.T) {
 	for message, want := range map[string]provider.Code{
 		"No valid host was found. ":                                               provider.ErrOutOfCapacity,
-		"Exceeded maximum number of retries. Exhausted all hosts available":       provider.ErrOutOfCapacity,
+		"Exceeded maximum number of retries. Exhausted all hosts available":       provider.ErrFailed,
+		"Exceeded maximum number of retries. Last exception: Binding failed":      provider.ErrFailed,
+		"Exceeded maximum number of retries. Insufficient compute resources":      provider.ErrOutOfCapacity,
 		"Quota exceeded for instances: Requested 1, but already used 2 of 2":      provider.ErrQuotaExceeded,
 		"Build of instance x aborted: VolumeSizeExceedsAvailableQuota: Requested": provider.ErrQuotaExceeded,
 		"Build of instance x aborted: Failed to allocate the network(s)":          provider.ErrFailed,

@@ -139,9 +139,9 @@ func TestFieldReport06AMissingRouterDrainsNoAddresses(t *testing.T) {
 	}
 }
 
-// Nova makes the boot volume, so it bears no mark.
+// Without Cinder in the catalog Nova makes the boot volume, so it bears no mark.
 func TestFieldReport07BootVolumesGoWithTheirServerAndNoneIsGuessedAt(t *testing.T) {
-	inWorld(t, emu.Config{}, func(w *world) {
+	inWorld(t, emu.Config{NoCinder: true}, func(w *world) {
 		spec := bastion()
 		spec.Template.DiskGB, spec.Template.DiskType = 20, "ssd"
 		w.instance(spec)

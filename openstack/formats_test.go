@@ -72,7 +72,7 @@ func TestMarksAreWrittenAsInTheFixture(t *testing.T) {
 		}
 		var got []marks
 		for _, r := range made.writes() {
-			if r.Service == emu.Glance {
+			if r.Service == emu.Glance || r.Service == emu.Cinder { // Records and volumes have fixtures of their own.
 				continue
 			}
 			var body map[string]json.RawMessage
@@ -95,7 +95,7 @@ func TestAServerOfTheFirstReleaseIsRead(t *testing.T) {
 	require.NoError(t, json.Unmarshal(fixture(t, "server.json"), &s))
 	n, noted := parseNotes(s.Metadata)
 	require.True(t, noted)
-	in, want := s.describe(n), fixtureInstance()
+	in, want := s.describe(n, addressRules{}), fixtureInstance()
 	assert.Equal(t, userDataDigest(want.Template.UserData), n.UserData)
 	want.Template.UserData = ""
 	assert.Equal(t, want, in.Spec)

@@ -48,7 +48,7 @@ func FuzzNotes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, image, stored string) {
 		metadata := map[string]string{notesKey + "0": stored, notesKey + "1": stored}
 		n, _ := parseNotes(metadata)
-		require.NotContains(t, (&server{Metadata: metadata}).describe(n).Status.Labels, notesKey+"0")
+		require.NotContains(t, (&server{Metadata: metadata}).describe(n, addressRules{}).Status.Labels, notesKey+"0")
 
 		// Notes read the same whatever older ones they were written over.
 		want := notes{Image: strings.ToValidUTF8(image, "?")}

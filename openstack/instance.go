@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster/muster/internal/expiring"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/retry"
 )
@@ -24,22 +25,33 @@ const (
 	maxFaults = 20000
 )
 
-// instanceDriver manages Nova servers, with their floating IPs and ports.
+// instanceDriver manages Nova servers, with their floating IPs, ports, volumes and server groups.
 type instanceDriver struct {
 	*session
-	resolver    *resolver
-	regionalIDs bool
+	resolver     *resolver
+	regionalIDs  bool
+	addressRules addressRules
+	beforeCreate func(provider.InstanceSpec, *ServerOptions) error
 
-	lists    retry.Shared[provider.ListRequest, []provider.Instance]
-	byName   retry.Shared[string, []server]
-	ports    retry.Shared[holder, []port]
-	floating retry.Shared[holder, *floatingIPs]
+	lists        retry.Shared[provider.ListRequest, []provider.Instance]
+	byName       retry.Shared[string, []server]
+	ports        retry.Shared[holder, []port]
+	floating     retry.Shared[holder, *floatingIPs]
+	volumes      retry.Shared[holder, []volume]
+	serverGroups retry.Shared[holder, *serverGroups]
+
+	// deletions holds, by ID, the servers whose hosts have been asked to delete them.
+	deletions *expiring.Map[string, deletion]
+	// withoutDuplicates holds the IDs of the new servers that were seen to have no duplicate volumes.
+	withoutDuplicates *expiring.Map[string, struct{}]
 
 	mu sync.Mutex
 	// faults holds the reasons that lists leave out, by server ID and time of update.
 	faults map[string]*fault
 	// ownPorts holds the holders seen to have ports of their own, which spares the others a list of ports.
 	ownPorts map[holder]bool
+	// usesVolumes is true for the holders seen to have volumes, and false for the groups seen to have none.
+	usesVolumes map[holder]bool
 	// locked holds the IDs of the servers that were locked when last seen.
 	locked map[string]bool
 }
@@ -62,7 +74,15 @@ func (d *instanceDriver) Get(ctx context.Context, req provider.GetRequest) (*pro
 	if err != nil {
 		return nil, err
 	}
-	return new(d.observe(s)), nil
+	rules, err := d.rulesFor(ctx, *s)
+	if err != nil {
+		return nil, err
+	}
+	n, _ := parseNotes(s.Metadata)
+	if s.missesFloatingIP(n) {
+		_ = d.fetchFloatingIP(ctx, s) // See observeAll.
+	}
+	return new(d.observe(s, n, rules)), nil
 }
 
 func (d *instanceDriver) server(ctx context.Context, id string) (*server, error) {
@@ -133,11 +153,24 @@ func (d *instanceDriver) serversNamed(ctx context.Context, name string) ([]serve
 // observeAll appends the selected servers to into.
 func (d *instanceDriver) observeAll(ctx context.Context, into []provider.Instance, servers []server, selected func(*server) bool) ([]provider.Instance, error) {
 	servers = slices.DeleteFunc(slices.Clone(servers), func(s server) bool { return s.gone() || !selected(&s) })
+	rules, err := d.rulesFor(ctx, servers...)
+	if err != nil {
+		return nil, err
+	}
 	var reads errgroup.Group
 	reads.SetLimit(parallelReads)
+	allNotes := make([]notes, len(servers))
 	for i := range servers {
-		if s := &servers[i]; s.state() == provider.StateFailed && s.Fault == nil {
+		s := &servers[i]
+		allNotes[i], _ = parseNotes(s.Metadata)
+		switch {
+		case s.state() == provider.StateFailed && s.Fault == nil:
 			reads.Go(func() error { return d.fetchFault(ctx, s) })
+		case s.missesFloatingIP(allNotes[i]):
+			reads.Go(func() error {
+				_ = d.fetchFloatingIP(ctx, s) // If Neutron fails, the server still shows as Nova has it.
+				return nil
+			})
 		}
 	}
 	if err := reads.Wait(); err != nil {
@@ -145,10 +178,15 @@ func (d *instanceDriver) observeAll(ctx context.Context, into []provider.Instanc
 	}
 	for i := range servers {
 		if !servers[i].gone() {
-			into = append(into, d.observe(&servers[i]))
+			into = append(into, d.observe(&servers[i], allNotes[i], rules))
 		}
 	}
 	return into, nil
+}
+
+func (s *server) missesFloatingIP(n notes) bool {
+	settled := s.state() == provider.StateRunning || s.state() == provider.StateStopped
+	return n.PublicIP && settled && s.Addresses.lackFloatingIP()
 }
 
 // fetchFault fills in why a server failed. Lists omit that for a server that found no host.
@@ -178,15 +216,20 @@ func (d *instanceDriver) fetchFault(ctx context.Context, s *server) error {
 	return nil
 }
 
-func (d *instanceDriver) observe(s *server) provider.Instance {
-	n, _ := parseNotes(s.Metadata)
-	in := s.describe(n)
+// observe returns a server in portable form, and remembers what later steps need to know of it.
+func (d *instanceDriver) observe(s *server, n notes, rules addressRules) provider.Instance {
+	in := s.describe(n, rules)
 	in.Status.ProviderID = d.providerID(s.ID)
 	in.Status.Region = d.region
+	if in.Status.State == provider.StateDeleting {
+		d.noteDeletion(s)
+	}
+	h := holderOf(in.Owner, s.Name, in.Status.Membership)
+	d.noteVolumes(h, hasVolumes(in.Spec.Template))
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n.OwnPorts {
-		d.ownPorts[holderOf(in.Owner, s.Name, in.Status.Membership)] = true
+		d.ownPorts[h] = true
 	}
 	if s.Locked {
 		d.locked[s.ID] = true

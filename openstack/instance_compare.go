@@ -24,6 +24,8 @@ type comparison struct {
 	changes []provider.FieldChange
 	// primary is the name of the spec's first network, if that was resolved.
 	primary string
+	// ports holds the port of each interface, if the spec has settings for any.
+	ports []port
 	// undecided says that the answer depends on ports which Nova has yet to make.
 	undecided bool
 }
@@ -52,6 +54,7 @@ func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpe
 	// Only the notes hold these, so they cannot be compared on a server that has none.
 	if c.hasNotes {
 		c.text(string(provider.FieldDiskType), c.notes.DiskType, t.DiskType)
+		c.disks(t)
 		if err := c.serverGroup(ctx, policyOf(t)); err != nil {
 			return err
 		}
@@ -59,7 +62,32 @@ func (c *comparison) fixedFields(ctx context.Context, spec *provider.InstanceSpe
 			return err
 		}
 	}
-	return c.interfaces(ctx, t)
+	if err := c.interfaces(ctx, t); err != nil {
+		return err
+	}
+	return c.portSettings(ctx, t, ext.Ports)
+}
+
+func (c *comparison) disks(t provider.Template) {
+	have := provider.Template{Disks: c.notes.Disks}
+	want := provider.Template{Disks: driverkit.Overlay(have, t).Disks}
+	c.changes = append(c.changes, provider.Diff(provider.InstanceSpec{Template: have}, provider.InstanceSpec{Template: want})...)
+}
+
+// primaryNetworkID returns the ID of the network on which the server has its first address, or "".
+func (c *comparison) primaryNetworkID(ctx context.Context) (string, error) {
+	ports, err := c.driver.portsOf(ctx, c.server.ID)
+	primary, _ := primaryIPv4(addressRules{}.apply(c.server.Addresses, c.notes.Primary), ports)
+	return primary.NetworkID, err
+}
+
+// checkFloatingIP makes sure that the server can be given a floating IP from that network.
+func (c *comparison) checkFloatingIP(ctx context.Context, ref string) error {
+	from, err := c.primaryNetworkID(ctx)
+	if err != nil {
+		return err
+	}
+	return c.driver.resolver.checkFloatingIP(ctx, provider.FieldPublicIP, ref, from)
 }
 
 func (c *comparison) flavor(ctx context.Context, want string) error {
@@ -139,11 +167,15 @@ func (c *comparison) floatingNetwork(ctx context.Context, want string) error {
 	if !c.notes.PublicIP || want == "" || want == have {
 		return nil
 	}
-	network, err := c.driver.resolver.floatingNetwork(ctx, want)
+	from, err := c.primaryNetworkID(ctx)
 	if err != nil {
 		return err
 	}
-	if old, err := c.driver.resolver.floatingNetwork(ctx, have); err == nil && old.ID != network.ID {
+	network, err := c.driver.resolver.floatingNetwork(ctx, want, from)
+	if err != nil {
+		return err
+	}
+	if old, err := c.driver.resolver.floatingNetwork(ctx, have, from); err == nil && old.ID != network.ID {
 		c.differs(fieldFloatingNetwork, have, want)
 	}
 	return nil
@@ -173,7 +205,7 @@ func (c *comparison) wantedNotes(t provider.Template, ext InstanceExtension) not
 		// On adoption, the spec is believed about whatever Nova cannot show.
 		want = notes{
 			Image: t.Image, Networks: networksOf(t), Primary: c.primary, Policy: policyOf(t),
-			DiskGB: t.DiskGB, DiskType: t.DiskType,
+			DiskGB: t.DiskGB, DiskType: t.DiskType, Disks: t.Disks,
 		}
 	}
 	if want.ImageID == "" {

@@ -35,6 +35,12 @@ type notes struct {
 	UserData string `json:"userData,omitempty"`
 	// Labels are the keys that the spec set, and so may remove.
 	Labels []string `json:"labels,omitempty"`
+
+	Disks []provider.Disk `json:"disks,omitempty"`
+	// KeptVolumes holds the IDs of the disks that are to outlive the server.
+	KeptVolumes []string          `json:"keptVolumes,omitempty"`
+	Ports       []Port            `json:"ports,omitempty"`
+	ServerGroup ServerGroupPolicy `json:"serverGroup,omitempty"`
 }
 
 const (
@@ -76,13 +82,20 @@ func userDataDigest(data provider.UserData) string {
 	return digest([]byte(data))
 }
 
-func (b *resolvedSpec) notes(goal provider.InstanceGoal) notes {
+// notes returns those of a new server. volumeIDs are in the order of b.volumes.
+func (b *resolvedSpec) notes(goal provider.InstanceGoal, volumeIDs []string) notes {
 	t := b.Template
 	n := notes{
 		Image: t.Image, ImageID: b.image.ID, Networks: networksOf(t), Primary: b.interfaces[0].network.Name,
 		Policy: policyOf(t), SecurityGroups: b.SecurityGroups, FloatingNetwork: b.FloatingNetwork, PublicIP: t.PublicIP,
-		OwnPorts: slices.ContainsFunc(b.interfaces, attachment.needsPort), DiskGB: t.DiskGB, DiskType: t.DiskType,
+		OwnPorts: slices.ContainsFunc(b.interfaces, func(n serverInterface) bool { return n.ownPort }),
+		DiskGB:   t.DiskGB, DiskType: t.DiskType, Disks: t.Disks, Ports: b.Ports, ServerGroup: b.ServerGroup,
 		UserData: userDataDigest(t.UserData), Labels: slices.Sorted(maps.Keys(t.Labels)),
+	}
+	for i, id := range volumeIDs {
+		if b.volumes[i].keep {
+			n.KeptVolumes = append(n.KeptVolumes, id)
+		}
 	}
 	if goal.PrivateUserData && t.UserData != "" {
 		n.UserData = privateUserData

@@ -3,7 +3,6 @@ package openstack
 import (
 	"cmp"
 	"encoding/json"
-	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,18 +22,14 @@ type server struct {
 	Flavor   struct {
 		Name string `json:"original_name"`
 	} `json:"flavor"`
-	Image       imageID `json:"image"`
-	KeyName     string  `json:"key_name"`
-	ConfigDrive string  `json:"config_drive"`
-	Locked      bool    `json:"locked"`
-	// Addresses are by the name of the network.
-	Addresses map[string][]struct {
-		Addr string `json:"addr"`
-		Type string `json:"OS-EXT-IPS:type"`
-	} `json:"addresses"`
-	SecurityGroups []entity  `json:"security_groups"`
-	Created        timestamp `json:"created"`
-	Updated        timestamp `json:"updated"`
+	Image          imageID         `json:"image"`
+	KeyName        string          `json:"key_name"`
+	ConfigDrive    string          `json:"config_drive"`
+	Locked         bool            `json:"locked"`
+	Addresses      serverAddresses `json:"addresses"`
+	SecurityGroups []entity        `json:"security_groups"`
+	Created        timestamp       `json:"created"`
+	Updated        timestamp       `json:"updated"`
 	// LaunchedAt is null until the server first runs, and missing where policy hides it.
 	LaunchedAt json.RawMessage `json:"OS-SRV-USG:launched_at"`
 	Fault      *fault          `json:"fault"`
@@ -104,48 +99,16 @@ func (s *server) state() provider.State {
 	return provider.StatePending
 }
 
-// addresses returns those on the primary network first, then the others by network; on each
-// the internal before the external, and IPv4 before IPv6.
-func (s *server) addresses(primary string) []provider.Address {
-	var all []provider.Address
-	for network, addresses := range s.Addresses {
-		for _, a := range addresses {
-			if ip, err := netip.ParseAddr(a.Addr); err == nil {
-				kind := provider.AddressInternal
-				if a.Type == "floating" {
-					kind = provider.AddressExternal
-				}
-				all = append(all, provider.Address{Type: kind, IP: ip, Network: network})
-			}
-		}
-	}
-	slices.SortFunc(all, func(a, b provider.Address) int {
-		return cmp.Or(trueFirst(a.Network == primary, b.Network == primary), strings.Compare(a.Network, b.Network),
-			trueFirst(a.Type == provider.AddressInternal, b.Type == provider.AddressInternal), a.IP.Compare(b.IP))
-	})
-	return all
-}
-
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
-}
-
 // describe returns the server in portable form, all but its provider ID and region.
-func (s *server) describe(n notes) provider.Instance {
+func (s *server) describe(n notes, rules addressRules) provider.Instance {
 	in := provider.Instance{
 		Marks: s.Tags.marks(),
 		Spec: provider.InstanceSpec{Name: s.Name, Zone: s.Zone, Template: provider.Template{
 			MachineType: s.Flavor.Name, Image: cmp.Or(n.Image, string(s.Image)),
-			DiskGB: n.DiskGB, DiskType: n.DiskType, PublicIP: n.PublicIP,
+			DiskGB: n.DiskGB, DiskType: n.DiskType, Disks: n.Disks, PublicIP: n.PublicIP,
 		}},
 		Status: provider.InstanceStatus{
-			ID: s.ID, State: s.state(), Zone: s.Zone, Addresses: s.addresses(n.Primary), MachineType: s.Flavor.Name,
+			ID: s.ID, State: s.state(), Zone: s.Zone, Addresses: rules.apply(s.Addresses, n.Primary), MachineType: s.Flavor.Name,
 			Membership: provider.Membership{NodeGroup: s.Tags.value(tagGroup), TemplateHash: s.Tags.value(tagTemplate)},
 			CreatedAt:  s.Created.Time, StartedAt: s.launched(), HasUserData: n.UserData != "",
 		},
@@ -173,6 +136,7 @@ func (s *server) describe(n notes) provider.Instance {
 	}
 	ext := InstanceExtension{
 		KeyPair: s.KeyName, SecurityGroups: n.SecurityGroups, FloatingNetwork: n.FloatingNetwork, ConfigDrive: s.hasConfigDrive(),
+		Ports: n.Ports, ServerGroup: n.ServerGroup,
 	}
 	if !reflect.ValueOf(ext).IsZero() {
 		in.Spec.Extensions = provider.Extend(ext)

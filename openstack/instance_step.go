@@ -37,27 +37,6 @@ func inMotion(in *provider.Instance) string {
 	return driverkit.Settle(in, "", fmt.Sprintf("server %q", in.Spec.Name)).Waiting
 }
 
-// delete releases the floating IP first, while the server still shows which one is its own. The ports
-// follow the server, since nothing would put them back if it stayed.
-func (d *instanceDriver) delete(ctx context.Context, in *provider.Instance) (provider.Step, error) {
-	step := provider.Step{Waiting: fmt.Sprintf("server %q to go", in.Spec.Name), Accepted: in.Status.State == provider.StateDeleting}
-	ports, err := d.deleteOwnPorts(ctx, in)
-	if err != nil || step.Accepted {
-		step.Writes = driverkit.InOrder(ports)
-		return step, err
-	}
-	releases, err := d.releaseFloatingIPs(ctx, in)
-	deletion := driverkit.Write(fmt.Sprintf("delete server %q", in.Spec.Name), func(ctx context.Context) error {
-		return d.nova.remove(ctx, route("servers", in.Status.ID))
-	})
-	deletion.Commits = true
-	for i := range ports {
-		ports[i].Commits = true
-	}
-	step.Writes = driverkit.InOrder(releases, []provider.Write{deletion}, ports)
-	return step, err
-}
-
 // power names the write that starts or stops a server.
 func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
 	// Nova refuses to start or stop a server that is so already, or is on its way.
@@ -89,11 +68,11 @@ func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want 
 	}, nil
 }
 
-// update brings an existing server to a spec. Its labels, security groups and public IP change in place.
+// update brings an existing server to a spec. Its labels, security groups, address pairs and public IP change in place.
 func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
 	in := goal.Current
 	t := goal.Spec.Template
-	ext, err := checkInstanceSpec(goal.Spec)
+	ext, err := checkInstanceSpec(goal)
 	if err != nil {
 		return provider.Step{}, err
 	}
@@ -113,11 +92,11 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 	want := c.wantedNotes(t, ext)
 	if want.PublicIP && !c.notes.PublicIP {
 		c.differs(string(provider.FieldPublicIP), "", "true")
-		if err := d.resolver.checkFloatingIP(ctx, provider.FieldPublicIP, want.FloatingNetwork); err != nil {
+		if err := c.checkFloatingIP(ctx, want.FloatingNetwork); err != nil {
 			return provider.Step{}, err
 		}
 	}
-	writes, err := c.securityGroups(ctx, ext.SecurityGroups, &want)
+	writes, again, err := c.portChanges(ctx, ext, &want)
 	if err != nil {
 		return provider.Step{}, err
 	}
@@ -134,6 +113,9 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 
 	// The notes go after the removals, since they say which labels may be removed. The mark goes last.
 	stages := driverkit.InOrder(writes, d.setMetadata(in, missing), d.adopt(s, goal.Marks))
+	if again {
+		stages = stages[:1]
+	}
 	switch {
 	case c.undecided || (len(stages) > 0 && inMotion(in) != ""):
 		// Nova refuses metadata and tags meanwhile.
@@ -142,6 +124,20 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 		return provider.Step{Changes: c.changes, Writes: stages}, nil
 	}
 	return d.reconcileParts(ctx, in)
+}
+
+// portChanges names the writes that change the server's ports in place. A write holds for one revision
+// of a port, so if both the groups and the pairs change, again says that the pairs need another read.
+func (c *comparison) portChanges(ctx context.Context, ext InstanceExtension, want *notes) (writes []provider.Write, again bool, err error) {
+	groups, err := c.securityGroups(ctx, ext.SecurityGroups, want)
+	if err != nil {
+		return nil, false, err
+	}
+	pairs, err := c.addressPairs(ext.Ports, want)
+	if len(groups) > 0 {
+		return groups, len(pairs) > 0, err
+	}
+	return pairs, false, err
 }
 
 func (d *instanceDriver) setMetadata(in *provider.Instance, items map[string]string) []provider.Write {
@@ -162,6 +158,9 @@ func (d *instanceDriver) adopt(s *server, marks provider.Marks) []provider.Write
 	})}
 }
 
+// maxPortTags is the limit in recent releases of Neutron.
+const maxPortTags = 50
+
 // label adds metadata to anyone's server, and tags of the form key=value to its ports.
 func (d *instanceDriver) label(ctx context.Context, in *provider.Instance, labels map[string]string) (provider.Step, error) {
 	for key, value := range labels {
@@ -181,6 +180,9 @@ func (d *instanceDriver) label(ctx context.Context, in *provider.Instance, label
 		wanted := p.Tags
 		for key, value := range labels {
 			wanted = append(wanted.with(key+"="), key+"="+value)
+		}
+		if len(wanted) > maxPortTags && !sameSet(wanted, p.Tags) {
+			return provider.Step{}, provider.Invalid("labels", "port %s would have %d tags, and Neutron allows %d", p.ID, len(wanted), maxPortTags)
 		}
 		if !sameSet(wanted, p.Tags) {
 			writes = append(writes, driverkit.Write("label port "+p.ID, func(ctx context.Context) error {

@@ -56,7 +56,8 @@ func TestEveryFieldReachesTheServerAndComesBack(t *testing.T) {
 		}
 		require.NoError(w, json.Unmarshal([]byte(made.to(http.MethodPost, "/servers")[0].Body), &sent))
 		assert.Equal(w, "YWJjZA==", sent.Server.UserData)
-		assert.Subset(w, sent.Server.Disks[0], map[string]any{"volume_size": 20.0, "volume_type": "ssd", "delete_on_termination": true})
+		assert.Subset(w, sent.Server.Disks[0], map[string]any{"boot_index": 0.0, "delete_on_termination": true})
+		assert.Equal(w, []string{"bastion-boot 20 ssd in-use"}, o.volumesOf(owner))
 		assert.Equal(w, spread, sent.Hints.Group)
 		for _, p := range o.ports(in.Status.ID) {
 			assert.Equal(w, []string{ssh}, p.SecurityGroups)
@@ -103,6 +104,22 @@ func TestBadTemplatesAreRefusedBeforeAnyWrite(t *testing.T) {
 			t.AdditionalNetworks = []provider.NetworkAttachment{{Network: "none"}}
 		}, "", invalid, "template.additionalNetworks[0].network"},
 		{"a disk type with no size", func(t *provider.Template) { t.DiskType = "ssd" }, "", invalid, "template.diskType"},
+		{"unknown disk type", func(t *provider.Template) { t.DiskGB, t.DiskType = 1, "tape" }, "", invalid, "template.diskType"},
+		{"unknown type of a data disk", func(t *provider.Template) {
+			t.Disks = []provider.Disk{{SizeGB: 1}, {SizeGB: 1, Type: "tape"}}
+		}, "", invalid, "template.disks[1].type"},
+		{"a flavor with no disk", func(t *provider.Template) { t.MachineType = "diskless" }, "", invalid, "template.diskGB"},
+		{"an external network that is not shared", func(t *provider.Template) { t.Network = "public" }, "", invalid, "template.network"},
+		{"a floating IP on an external network", func(t *provider.Template) { t.Network, t.PublicIP = "shared", true }, "", invalid, "template.publicIP"},
+		{"security groups without port security", func(t *provider.Template) { t.Network = "open" }, `{"securityGroups": ["default"]}`, invalid, fieldSecurityGroups},
+		{"more ports than networks", nil, `{"ports": [{}, {}]}`, invalid, fieldPorts},
+		{"a bad type of port", nil, `{"ports": [{"vnicType": "SR IOV"}]}`, invalid, fieldPorts + "[0].vnicType"},
+		{"a bad address", nil, `{"ports": [{"allowedAddressPairs": [{"ip": "10.0.0"}]}]}`, invalid, fieldPorts + "[0].allowedAddressPairs[0].ip"},
+		{"a bad MAC", nil, `{"ports": [{"allowedAddressPairs": [{"ip": "::1", "mac": "a"}]}]}`, invalid, fieldPorts + "[0].allowedAddressPairs[0].mac"},
+		{"a pair twice", nil, `{"ports": [{"allowedAddressPairs": [{"ip": "::1"}, {"ip": "::1/128"}]}]}`, invalid, fieldPorts + "[0].allowedAddressPairs[1]"},
+		{"pairs without port security", nil, `{"ports": [{"portSecurity": false, "allowedAddressPairs": [{"ip": "::1"}]}]}`, invalid, fieldPorts + "[0].allowedAddressPairs"},
+		{"unknown policy", nil, `{"serverGroup": "spread"}`, invalid, fieldServerGroup},
+		{"two server groups", func(t *provider.Template) { t.Placement = &provider.Placement{Policy: "a"} }, `{"serverGroup": "affinity"}`, invalid, fieldServerGroup},
 		{"compact placement", func(t *provider.Template) { t.Placement = &provider.Placement{Compact: true} }, "", unsupported, "template.placement.compact"},
 		{"unknown server group", func(t *provider.Template) { t.Placement = &provider.Placement{Policy: "none"} }, "", invalid, "template.placement.policy"},
 		{"too much metadata", func(t *provider.Template) {
@@ -123,6 +140,9 @@ func TestBadTemplatesAreRefusedBeforeAnyWrite(t *testing.T) {
 					w.cloud.AddNetwork("twice", netip.MustParsePrefix("10.9.0.0/24"))
 					w.outsider().createSecurityGroup("twice")
 				}
+				w.cloud.AddFlavor("diskless", 1, 512, 0)
+				w.addSharedExternalNetwork()
+				w.addOpenNetwork()
 				spec := groupSpec("web", 0)
 				if c.edit != nil {
 					c.edit(&spec.Template)
@@ -176,6 +196,15 @@ func TestChangesToALoneInstance(t *testing.T) {
 		{name: "network", edit: func(_ *world, s *provider.InstanceSpec) { s.Template.Network = "secondary" }, replaces: "template.network"},
 		{name: "user data", edit: func(_ *world, s *provider.InstanceSpec) { s.Template.UserData = "other" }, replaces: "template.userData"},
 		{name: "disk", edit: func(_ *world, s *provider.InstanceSpec) { s.Template.DiskGB = 10 }, replaces: "template.diskGB"},
+		{name: "data disks", edit: func(_ *world, s *provider.InstanceSpec) { s.Template.Disks = []provider.Disk{{SizeGB: 1}} }, replaces: "template.disks"},
+		{name: "a port's defaults", edit: extend(InstanceExtension{Ports: []Port{{VNICType: VNICNormal, PortSecurity: new(true)}}}), writes: []string{"POST metadata"}},
+		{name: "address pairs", edit: extend(InstanceExtension{Ports: allowing("10.244.0.0/16")}), writes: []string{"PUT ports", "POST metadata"}},
+		{
+			name: "address pairs and security groups", edit: extend(InstanceExtension{SecurityGroups: []string{"ssh"}, Ports: allowing("10.0.0.9")}),
+			writes: []string{"PUT ports", "PUT ports", "POST metadata"},
+		},
+		{name: "type of port", edit: extend(InstanceExtension{Ports: []Port{{VNICType: VNICDirect}}}), replaces: fieldPorts + "[0].vnicType"},
+		{name: "port security", edit: extend(InstanceExtension{Ports: []Port{{PortSecurity: new(false)}}}), replaces: fieldPorts + "[0].portSecurity"},
 		{name: "key pair", edit: extend(InstanceExtension{KeyPair: "ops"}), replaces: fieldKeyPair},
 		{name: "config drive", edit: extend(InstanceExtension{ConfigDrive: true}), replaces: fieldConfigDrive},
 		{name: "a second network", edit: func(_ *world, s *provider.InstanceSpec) {
@@ -304,6 +333,57 @@ func TestAFaultIsReadOnce(t *testing.T) {
 	})
 }
 
+func TestAnUnknownFlavorsErrorNamesTheMostAlike(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		for i := range 9 {
+			w.cloud.AddFlavor(fmt.Sprint("m1.", i), 1, 512, 1)
+		}
+		spec := bastion()
+		spec.Template.MachineType = "Smal"
+		_, err := w.Instances.Ensure(w.ctx, spec)
+		assert.ErrorContains(w, err, `there is no flavor "Smal"; the cloud has small, m1.0, m1.1,`)
+		assert.ErrorContains(w, err, "m1.8 and 2 more")
+	})
+}
+
+func TestABootDiskTooSmallForTheImageIsRefused(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.cloud.Inject(emu.Fault{Path: "/images", Status: 200, Body: `{"images": [{"id": "1", "name": "tiny", "status": "active", "min_disk": 20}]}`})
+		for _, diskGB := range []int{0, 19} {
+			spec := bastion()
+			spec.Template.DiskGB = diskGB
+			_, err := w.Instances.Plan(w.ctx, spec)
+			requireField(w, err, provider.ErrInvalid, "template.diskGB")
+		}
+	})
+}
+
+func TestPrivilegedLeavesNovasPolicyToNova(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.cloud.AddFlavor("diskless", 1, 512, 0)
+		w.reconfigure(func(c *Config) { c.Privileged = true })
+		spec := bastion()
+		spec.Template.MachineType, spec.Template.Network = "diskless", "public"
+		var err error
+		assert.Len(w, w.during(func() { _, err = w.Instances.Ensure(w.ctx, spec) }).writes(), 1)
+		requireField(w, err, provider.ErrInvalid, "template.diskGB")
+	})
+}
+
+func TestMoreLabelsThanAPortTakesAreRefusedBeforeAnyWrite(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.instance(bastion())
+		var labels map[string]string
+		for i := range maxPortTags + 1 {
+			labels = put(labels, fmt.Sprint("key", i), "v")
+		}
+		assert.Empty(w, w.during(func() {
+			_, err := w.Instances.Label(w.ctx, "bastion", labels)
+			requireField(w, err, provider.ErrInvalid, "labels")
+		}).writes())
+	})
+}
+
 func TestUserDataThatNovaEchoesIsNotPassedOn(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		spec := bastion()
@@ -415,7 +495,7 @@ func TestALockedServerKeepsItsParts(t *testing.T) {
 func TestAFlavorGivenByIDMayBeRetired(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		// The emulator's flavors have their names as IDs.
-		w.cloud.Inject(emu.Fault{Times: 1, Path: "/flavors", Status: 200, Body: `{"flavors": [{"id": "2", "name": "small"}]}`})
+		w.cloud.Inject(emu.Fault{Times: 1, Path: "/flavors/detail", Status: 200, Body: `{"flavors": [{"id": "2", "name": "small", "disk": 1}]}`})
 		w.connect(Config{Auth: configFor(w.cloud, emu.Demo).Auth, Transport: rewriting{w.cloud, `"flavorRef":"2"`, `"flavorRef":"small"`}})
 		spec := bastion()
 		spec.Template.MachineType = "2"

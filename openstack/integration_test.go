@@ -60,6 +60,14 @@ func (o *outsider) partsOf(owner string) (parts []providertest.Part) {
 			parts = append(parts, providertest.Part{Kind: c.key, ID: i.ID})
 		}
 	}
+	for _, g := range o.serverGroupsOf(owner) {
+		parts = append(parts, providertest.Part{Kind: "server_groups", ID: g.ID})
+	}
+	if o.cinder.available() {
+		for _, v := range o.volumes(owner) {
+			parts = append(parts, providertest.Part{Kind: "volumes", ID: v.ID})
+		}
+	}
 	return parts
 }
 
@@ -96,8 +104,12 @@ func TestIntegrationConformance(t *testing.T) {
 
 // labClient has an owner of its own, and checks at the end that nothing of that owner's is left.
 func labClient(t *testing.T) (*provider.Client, *outsider) {
+	return labClientWith(t, labConfig())
+}
+
+func labClientWith(t *testing.T, config Config) (*provider.Client, *outsider) {
 	o := newOutsider(t, labConfig())
-	p, err := New(t.Context(), labConfig())
+	p, err := New(t.Context(), config)
 	require.NoError(t, err)
 	client, err := provider.NewClient(p, provider.Options{Owner: "openstack-" + strings.ToLower(rand.Text()[:8]), ProgressDeadline: labPatience})
 	require.NoError(t, err)

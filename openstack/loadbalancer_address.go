@@ -32,9 +32,10 @@ func (s floatingSource) mayHold(f floatingIP) bool {
 }
 
 // floatingSource resolves an external network and one of its subnets, either or both of which may be left out.
-func (r *resolver) floatingSource(ctx context.Context, networkRef, subnetRef string) (s floatingSource, err error) {
+// from is the ID of the VIP's network, whose router then decides.
+func (r *resolver) floatingSource(ctx context.Context, networkRef, subnetRef, from string) (s floatingSource, err error) {
 	if subnetRef == "" {
-		s.network, err = r.floatingNetwork(ctx, networkRef)
+		s.network, err = r.floatingNetwork(ctx, networkRef, from)
 		return s, err
 	}
 	s.subnet, err = r.subnet(ctx, fieldFloatingSubnet, subnetRef)
@@ -46,7 +47,7 @@ func (r *resolver) floatingSource(ctx context.Context, networkRef, subnetRef str
 	}
 	holdsSubnet := func(n *network) bool { return n.External && slices.Contains(n.Subnets, s.subnet.ID) }
 	if networkRef != "" {
-		s.network, err = r.floatingNetwork(ctx, networkRef)
+		s.network, err = r.floatingNetwork(ctx, networkRef, from)
 		if err == nil && !holdsSubnet(&s.network) {
 			err = provider.Invalid(fieldFloatingSubnet, "the network %q has no subnet %q", networkRef, subnetRef)
 		}
@@ -91,11 +92,25 @@ func (v *balancerView) checkAddress(ctx context.Context, want *wantedBalancer) (
 	case want.Address != "":
 		_, err = v.borrow(ctx, want.Address)
 	case want.ext.FloatingSubnet != "":
-		_, err = v.resolver.floatingSource(ctx, want.ext.FloatingNetwork, want.ext.FloatingSubnet)
+		_, err = v.resolver.floatingSource(ctx, want.ext.FloatingNetwork, want.ext.FloatingSubnet, "")
 	default:
-		err = v.resolver.checkFloatingIP(ctx, provider.FieldInternal, want.ext.FloatingNetwork)
+		from, err := v.vipNetworkID(ctx, want)
+		if err != nil {
+			return err
+		}
+		return v.resolver.checkFloatingIP(ctx, provider.FieldInternal, want.ext.FloatingNetwork, from)
 	}
 	return err
+}
+
+// vipNetworkID returns the network on which the spec has the VIP.
+func (v *balancerView) vipNetworkID(ctx context.Context, want *wantedBalancer) (string, error) {
+	ref := provider.NetworkAttachment{Network: want.Network, Subnet: want.Subnet}
+	if v.balancer != nil && ref == (provider.NetworkAttachment{}) {
+		return v.balancer.NetworkID, nil
+	}
+	a, err := v.resolver.attachment(ctx, "", ref)
+	return a.network.ID, err
 }
 
 // checkVIPIsFree keeps a load balancer from being deleted for a successor whose address is taken.
@@ -142,7 +157,7 @@ func (v *balancerView) leavesFloatingSource(ctx context.Context, ext LoadBalance
 	if network == hadNetwork && cmp.Or(ext.FloatingSubnet, hadSubnet) == hadSubnet {
 		return false, nil
 	}
-	source, err := v.resolver.floatingSource(ctx, network, ext.FloatingSubnet)
+	source, err := v.resolver.floatingSource(ctx, network, ext.FloatingSubnet, v.balancer.NetworkID)
 	if err != nil {
 		return false, err
 	}
@@ -207,7 +222,7 @@ func (v *balancerView) attachAddress(ctx context.Context, want *wantedBalancer) 
 	if want.Address != "" {
 		chosen, err = v.borrow(ctx, want.Address)
 	} else {
-		source, err = v.resolver.floatingSource(ctx, b.Tags.value(tagFloatingNetwork), want.ext.FloatingSubnet)
+		source, err = v.resolver.floatingSource(ctx, b.Tags.value(tagFloatingNetwork), want.ext.FloatingSubnet, b.NetworkID)
 	}
 	if err != nil {
 		return provider.Step{}, err

@@ -64,7 +64,7 @@ func usableAddresses(t provider.Target, b *balancer, named subnet) (usable []net
 		if named.ID != "" {
 			suits = named.CIDR.Contains(a.IP)
 		}
-		if suits && !isExternal(a) {
+		if suits && !isFloating(a, t.Addresses) {
 			usable = append(usable, a.IP)
 		}
 	}

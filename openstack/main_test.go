@@ -88,11 +88,15 @@ func (o *outsider) await(what string, done func() bool) {
 
 // createServer makes a server with no marks, and returns its ID once it runs.
 func (o *outsider) createServer(name string) string {
+	return o.createServerOn(name, object{"uuid": o.networkID("private")})
+}
+
+func (o *outsider) createServerOn(name string, networks ...object) string {
 	image, err := o.resolver.image(o.ctx, "tiny")
 	require.NoError(o.tb, err)
 	id := o.create(o.nova, "servers", "server", object{
 		"name": name, "flavorRef": "small", "imageRef": image.ID, "availability_zone": "az1",
-		"networks": []object{{"uuid": o.networkID("private")}},
+		"networks": networks,
 	})
 	o.await("the server to run", func() bool {
 		s, err := get[server](o.ctx, o.nova, "servers", id, "server")
@@ -141,6 +145,13 @@ func inWorld(t *testing.T, config openstacktest.Config, test func(*world)) {
 
 // restart replaces the client, as a new process would.
 func (w *world) restart() { w.connect(configFor(w.cloud, openstacktest.Demo)) }
+
+// reconfigure replaces the client with one whose config is edited.
+func (w *world) reconfigure(edit func(*Config)) {
+	config := configFor(w.cloud, openstacktest.Demo)
+	edit(&config)
+	w.connect(config)
+}
 
 func (w *world) connect(config Config) {
 	w.Helper()

@@ -16,17 +16,26 @@ import (
 
 type port struct {
 	entity
-	Description    string    `json:"description"`
-	NetworkID      string    `json:"network_id"`
-	DeviceOwner    string    `json:"device_owner"`
-	DeviceID       string    `json:"device_id"`
-	FixedIPs       []fixedIP `json:"fixed_ips"`
-	SecurityGroups []string  `json:"security_groups"`
+	Description    string        `json:"description"`
+	NetworkID      string        `json:"network_id"`
+	DeviceID       string        `json:"device_id"`
+	DeviceOwner    string        `json:"device_owner"`
+	MAC            string        `json:"mac_address"`
+	VNICType       VNICType      `json:"binding:vnic_type"`
+	AddressPairs   []addressPair `json:"allowed_address_pairs"`
+	FixedIPs       []fixedIP     `json:"fixed_ips"`
+	SecurityGroups []string      `json:"security_groups"`
 	// Secured is nil on a cloud where port security cannot be turned off.
 	Secured   *bool     `json:"port_security_enabled"`
 	Tags      tags      `json:"tags"`
 	Revision  int       `json:"revision_number"`
 	CreatedAt timestamp `json:"created_at"`
+}
+
+// addressPair is an [AddressPair] in Neutron's spelling.
+type addressPair struct {
+	IP  string `json:"ip_address"`
+	MAC string `json:"mac_address,omitempty"`
 }
 
 type fixedIP struct {

@@ -1,15 +1,17 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"github.com/muster/muster/provider"
 )
 
 // FindOrphans implements [provider.OrphanFinder]. It finds twin load balancers, security groups that no load
-// balancer asks for, and the floating IPs and ports that bear the owner's mark and are attached to nothing.
+// balancer asks for, and the floating IPs, ports, volumes and server groups that bear the owner's mark and serve nothing.
 func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest) ([]provider.Leftover, error) {
 	var (
 		found     []provider.Leftover
@@ -71,5 +73,7 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 	for _, port := range ports {
 		add("port", port.Name, port.ID, reason(port.Description), port.CreatedAt, p.session.deletePort(port))
 	}
-	return found, nil
+	volumes, volumesErr := p.orphanVolumes(ctx, req.Owner)
+	serverGroups, serverGroupsErr := p.orphanServerGroups(ctx, req.Owner)
+	return slices.Concat(found, volumes, serverGroups), cmp.Or(volumesErr, serverGroupsErr)
 }

@@ -14,6 +14,7 @@ type Provider struct {
 	session       *session
 	resolver      *resolver
 	instances     *instanceDriver
+	store         groups.Store
 	nodeGroups    provider.NodeGroupDriver
 	loadBalancers *loadBalancerDriver
 }
@@ -33,7 +34,7 @@ var (
 )
 
 // Capabilities implements [provider.Provider]. They include load balancers only
-// if the cloud has Octavia.
+// if the cloud has Octavia, and data volumes only if it has Cinder.
 func (p *Provider) Capabilities() provider.Capabilities {
 	instances := &provider.Support{
 		Fields: []provider.Field{
@@ -42,6 +43,9 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			provider.FieldPlacement, provider.FieldAdditionalNetworks, provider.FieldBootstrap,
 		},
 		Names: provider.TextRule{MaxLength: 63, Pattern: instanceNames},
+	}
+	if p.session.cinder.available() {
+		instances.Fields = append(instances.Fields, provider.FieldDisks)
 	}
 	c := provider.Capabilities{
 		Name:         providerName,

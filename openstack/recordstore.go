@@ -24,13 +24,6 @@ import (
 	"github.com/muster/muster/provider/groups"
 )
 
-func newNodeGroupDriver(instances *instanceDriver, store groups.Store) provider.NodeGroupDriver {
-	if store == nil {
-		store = &imageStore{session: instances.session}
-	}
-	return groups.New(groups.Config{Instances: instances, Store: store})
-}
-
 // The layout of a record in an image's tags and properties. It is stored data, so it never changes.
 const (
 	tagRecord = "muster.record"
@@ -101,7 +94,7 @@ func (s *imageStore) List(ctx context.Context, q groups.Query) ([]groups.Record,
 		return i.text("owner") == s.projectID && i.tags().hasAll(wanted)
 	})
 	if err != nil {
-		return nil, err
+		return nil, suggestAnotherStore(err)
 	}
 	records := make([]groups.Record, len(images))
 	unused := map[string]int{}
@@ -227,7 +220,7 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 	case errors.Is(err, provider.ErrNotFound), errors.Is(err, provider.ErrConflict):
 		return groups.Record{}, provider.Errorf(provider.ErrConflict, "the group's record has changed since it was read")
 	case err != nil:
-		return groups.Record{}, err
+		return groups.Record{}, suggestAnotherStore(err)
 	case stored.ID == "":
 		return groups.Record{}, provider.Errorf(provider.ErrUnavailable, "the reply is not one of the image service")
 	}
@@ -235,6 +228,15 @@ func (s *imageStore) Put(ctx context.Context, r groups.Record) (groups.Record, e
 	r.CreatedAt = stored.CreatedAt.Time
 	r.Revision = next.String()
 	return r, nil
+}
+
+// suggestAnotherStore tells the way out of a cloud's refusal to keep images for this project.
+func suggestAnotherStore(err error) error {
+	e := provider.AsError(err)
+	if slices.Contains([]provider.Code{provider.ErrPermissionDenied, provider.ErrQuotaExceeded, provider.ErrUnsupported}, e.Code) {
+		e.Message += "; node groups keep their records in Glance images, unless Config.Store names another place"
+	}
+	return e
 }
 
 func newRecordImage(r groups.Record, properties map[string]string) object {

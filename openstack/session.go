@@ -12,12 +12,10 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	sdk "github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 
 	"github.com/muster/muster/openstack/internal/credentials"
 	"github.com/muster/muster/provider"
-	"github.com/muster/muster/retry"
 )
 
 const (
@@ -29,14 +27,17 @@ const (
 
 // session is a login, and the services of one region.
 type session struct {
-	projectID, region              string
-	nova, neutron, octavia, glance service
+	projectID, region                      string
+	nova, neutron, octavia, glance, cinder service
+	// privileged is [Config.Privileged].
+	privileged bool
 }
 
 // token is what both of gophercloud's results for a Keystone v3 token offer.
 type token interface {
 	ExtractServiceCatalog() (*tokens.ServiceCatalog, error)
 	ExtractProject() (*tokens.Project, error)
+	ExtractRoles() ([]tokens.Role, error)
 }
 
 func openSession(ctx context.Context, config Config) (*session, error) {
@@ -73,108 +74,107 @@ func openSession(ctx context.Context, config Config) (*session, error) {
 	if err != nil {
 		return nil, classify(err)
 	}
-	s := &session{projectID: project.ID, region: cmp.Or(config.Region, creds.Region)}
-	return s, s.locateServices(client, catalog, config, creds)
+	roles, _ := t.ExtractRoles() // A token without them is no administrator's.
+	admin := slices.ContainsFunc(roles, func(r tokens.Role) bool { return r.Name == "admin" })
+	s := &session{projectID: project.ID, region: cmp.Or(config.Region, creds.Region), privileged: config.Privileged || admin}
+	return s, s.locateServices(locator{client, catalog, config, creds})
 }
 
-func logIn(ctx context.Context, auth gophercloud.AuthOptions, transport http.RoundTripper) (*gophercloud.ProviderClient, error) {
-	client, err := sdk.NewClient(auth.IdentityEndpoint)
-	if err != nil || !isHTTPURL(auth.IdentityEndpoint) {
-		return nil, provider.Invalid("Config.Auth", "the identity endpoint is not an http or https URL")
-	}
-	scope, err := auth.ToTokenV3ScopeMap()
-	if err == nil {
-		_, err = auth.ToTokenV3CreateMap(scope)
-	}
-	if err != nil {
-		return nil, provider.Invalid("Config.Auth", "%v", err)
-	}
-	client.HTTPClient.Transport = transport
-	// The login is retried here, since no provider.Client exists yet to do so. AuthenticateV3 skips version discovery.
-	_, err = retry.Do(ctx, retry.Backoff{GiveUpAfter: 3 * time.Second}, func(ctx context.Context) (struct{}, error) {
-		if err := sdk.AuthenticateV3(ctx, client, &auth, gophercloud.EndpointOpts{}); err != nil {
-			return struct{}{}, classifyLogin(err)
-		}
-		return struct{}{}, nil
-	})
-	return client, err
+// locator finds services in the catalog. gophercloud's own costs a request for each
+// service, cannot be cancelled, and takes the first endpoint of any region.
+type locator struct {
+	client  *gophercloud.ProviderClient
+	catalog *tokens.ServiceCatalog
+	config  Config
+	creds   *credentials.Credentials
 }
 
-// borrowLogin returns a client that shares the other's token but not its transport or retry hooks.
-func borrowLogin(theirs *gophercloud.ProviderClient, transport http.RoundTripper) *gophercloud.ProviderClient {
-	ours := &gophercloud.ProviderClient{HTTPClient: theirs.HTTPClient, UserAgent: theirs.UserAgent}
-	ours.HTTPClient.Transport = transport
-	ours.UseTokenLock()
-	ours.CopyTokenFrom(theirs)
-	ours.ReauthFunc = func(ctx context.Context) error {
-		err := theirs.Reauthenticate(ctx, ours.Token())
-		ours.CopyTokenFrom(theirs)
+func (s *session) locateServices(l locator) error {
+	if err := s.settleRegion(l); err != nil {
 		return err
 	}
-	return ours
-}
-
-// locateServices reads the catalog itself: gophercloud's locator costs a request for each
-// service, cannot be cancelled, and takes the first endpoint of any region.
-func (s *session) locateServices(client *gophercloud.ProviderClient, catalog *tokens.ServiceCatalog, config Config, creds *credentials.Credentials) error {
+	overrides := l.config.Endpoints
 	for _, want := range []struct {
 		into              *service
 		kind              credentials.Service
 		version, override string
 	}{
-		{&s.nova, credentials.Compute, "v2.1", config.Endpoints.Compute},
-		{&s.neutron, credentials.Network, "v2.0", config.Endpoints.Network},
-		{&s.octavia, credentials.LoadBalancer, "v2", config.Endpoints.LoadBalancer},
-		{&s.glance, credentials.Image, "v2", config.Endpoints.Image},
+		{&s.nova, credentials.Compute, "v2.1", overrides.Compute},
+		{&s.neutron, credentials.Network, "v2.0", overrides.Network},
+		{&s.octavia, credentials.LoadBalancer, "v2", overrides.LoadBalancer},
+		{&s.glance, credentials.Image, "v2", overrides.Image},
+		{&s.cinder, credentials.BlockStorage, "v3", overrides.Volume},
 	} {
 		*want.into = service{kind: want.kind}
-		if want.kind == credentials.LoadBalancer && (config.NoLoadBalancers || creds.NoLoadBalancers) {
-			continue
-		}
-		opts := creds.EndpointOpts(want.kind)
-		opts.Type = string(want.kind)
-		opts.Region = cmp.Or(config.Region, opts.Region, s.region)
-		opts.Availability = cmp.Or(config.Interface, opts.Availability)
-		byRegion := endpointsByRegion(catalog, opts)
-		regions := slices.Sorted(maps.Keys(byRegion))
-		if opts.Region == "" && len(regions) > 1 {
-			return provider.Invalid("Config.Region", "the cloud has several regions, so name one of %s", strings.Join(regions, ", "))
-		}
-		if opts.Region == "" && len(regions) == 1 {
-			opts.Region = regions[0]
-		}
-		endpoint := cmp.Or(want.override, creds.Endpoint(want.kind, s.projectID), byRegion[opts.Region])
-		if endpoint != "" {
-			if !isHTTPURL(endpoint) {
-				return provider.Invalid("Config.Endpoints", "the endpoint of the %s service is not an http or https URL", want.kind)
-			}
-			want.into.client = &gophercloud.ServiceClient{ProviderClient: client, Type: opts.Type, Endpoint: withVersion(endpoint, want.version)}
-		}
-		if want.kind != credentials.Compute {
-			continue
-		}
+		unwanted := want.kind == credentials.LoadBalancer && (l.config.NoLoadBalancers || l.creds.NoLoadBalancers)
+		region := cmp.Or(l.config.Region, l.creds.EndpointOpts(want.kind).Region, s.region)
+		endpoint := cmp.Or(want.override, l.creds.Endpoint(want.kind, s.projectID), l.endpointsByRegion(want.kind)[region])
 		switch {
-		case endpoint == "" && len(regions) > 0:
-			return provider.Invalid("Config.Region", "the cloud has no region %q, only %s", opts.Region, strings.Join(regions, ", "))
-		case endpoint == "":
-			return provider.Errorf(provider.ErrUnsupported, "the catalog has no %s endpoint for the compute service", opts.Availability)
+		case unwanted || endpoint == "":
+			continue
+		case !isHTTPURL(endpoint):
+			return provider.Invalid("Config.Endpoints", "the endpoint of the %s service is not an http or https URL", want.kind)
 		}
-		s.region = opts.Region
-		s.nova.client.Microversion = baseMicroversion
-		s.nova.client.Endpoint = legacyCompute.ReplaceAllString(s.nova.client.Endpoint, "${1}/v2.1${2}")
+		// The type names the service in the header of microversions, whatever the catalog calls it.
+		want.into.client = &gophercloud.ServiceClient{ProviderClient: l.client, Type: string(want.kind), Endpoint: withVersion(endpoint, want.version)}
+	}
+
+	s.nova.client.Microversion = baseMicroversion
+	s.nova.client.Endpoint = legacyCompute.ReplaceAllString(s.nova.client.Endpoint, "${1}/v2.1${2}")
+	if s.cinder.available() {
+		s.cinder.client.Type = "volume"
+		if strings.HasSuffix(s.cinder.client.Endpoint, "/v3/") {
+			s.cinder.client.Endpoint += s.projectID + "/" // Before Yoga, Cinder's URLs must hold the project.
+		}
 	}
 	return nil
 }
 
-func endpointsByRegion(catalog *tokens.ServiceCatalog, opts gophercloud.EndpointOpts) map[string]string {
+// settleRegion sets the region to the compute service's, and makes sure that this has an endpoint.
+func (s *session) settleRegion(l locator) error {
+	byRegion := l.endpointsByRegion(credentials.Compute)
+	regions := slices.Sorted(maps.Keys(byRegion))
+	s.region = cmp.Or(l.config.Region, l.creds.EndpointOpts(credentials.Compute).Region, s.region)
+	if s.region == "" && len(regions) > 1 {
+		return provider.Invalid("Config.Region", "the cloud has several regions, so name one of %s", strings.Join(regions, ", "))
+	}
+	if s.region == "" && len(regions) == 1 {
+		s.region = regions[0]
+	}
+	switch {
+	case cmp.Or(l.config.Endpoints.Compute, l.creds.Endpoint(credentials.Compute, s.projectID), byRegion[s.region]) != "":
+		return nil
+	case len(regions) > 0:
+		return provider.Invalid("Config.Region", "the cloud has no region %q, only %s", s.region, strings.Join(regions, ", "))
+	}
+	return provider.Errorf(provider.ErrUnsupported, "the catalog has no %s endpoint for the compute service", l.interfaces(credentials.Compute)[0])
+}
+
+func (l locator) interfaces(kind credentials.Service) []gophercloud.Availability {
+	if l.config.Interface != "" {
+		return []gophercloud.Availability{l.config.Interface}
+	}
+	return l.creds.Interfaces(kind)
+}
+
+// endpointsByRegion returns a service's URL in each region, on the first of the interfaces that it has there.
+func (l locator) endpointsByRegion(kind credentials.Service) map[string]string {
+	opts := l.creds.EndpointOpts(kind)
+	types := []string{opts.Type}
+	if opts.Type == string(credentials.BlockStorage) {
+		types = append(types, "volumev3") // Most catalogs still have only this older name.
+	}
 	found := map[string]string{}
-	for _, entry := range catalog.Entries {
-		if entry.Type != opts.Type || (opts.Name != "" && entry.Name != opts.Name) {
-			continue
-		}
-		for _, e := range entry.Endpoints {
-			if region := cmp.Or(e.RegionID, e.Region); e.Interface == string(opts.Availability) && found[region] == "" {
-				found[region] = e.URL
+	for _, availability := range l.interfaces(kind) {
+		for _, entry := range l.catalog.Entries {
+			named := opts.Name == "" || entry.Name == opts.Name
+			if !named || !slices.Contains(types, entry.Type) {
+				continue
+			}
+			for _, e := range entry.Endpoints {
+				if region := cmp.Or(e.RegionID, e.Region); e.Interface == string(availability) && found[region] == "" {
+					found[region] = e.URL
+				}
 			}
 		}
 	}
@@ -189,8 +189,8 @@ func isHTTPURL(text string) bool {
 	return u.Scheme == "http" || u.Scheme == "https"
 }
 
-// versioned matches a URL whose path ends in an API version, or as Nova's may, in one and a project.
-var versioned = regexp.MustCompile(`://[^/]+(/.*)?/v2(\.\d+)?(/[^/]+)?/$`)
+// versioned matches a URL whose path ends in an API version, or as Nova's and Cinder's may, in one and a project.
+var versioned = regexp.MustCompile(`://[^/]+(?:/.*)?/(v[23])(\.\d+)?(/[^/]+)?/$`)
 
 // legacyCompute matches Nova's /v2, which old catalogs still list. It ignores microversions, and drops
 // a new server's tags without a word. The same service has /v2.1.
@@ -198,7 +198,7 @@ var legacyCompute = regexp.MustCompile(`(://[^/]+(?:/.*)?)/v2(/(?:[^/v][^/]*/)?)
 
 func withVersion(endpoint, version string) string {
 	endpoint = gophercloud.NormalizeURL(endpoint)
-	if versioned.MatchString(endpoint) {
+	if match := versioned.FindStringSubmatch(endpoint); match != nil && strings.HasPrefix(version, match[1]) {
 		return endpoint
 	}
 	return endpoint + version + "/"

@@ -104,6 +104,8 @@ type Cloud struct {
 	// silentSince holds when each backend stopped answering health checks, by address.
 	silentSince map[string]time.Time
 
+	novaMissesFloatingIPs bool
+
 	failNext map[Kind]int
 	holdNext map[Kind][]*hold
 }

@@ -28,3 +28,10 @@ func (c *Cloud) DisablePortSecurity(networkID string) {
 	defer c.unlock()
 	c.mustRecord(networkID).doc["port_security_enabled"] = false
 }
+
+// HideFloatingIPsFromNova has servers show no floating IPs from now on, as when Neutron's notices do not reach Nova's cache.
+func (c *Cloud) HideFloatingIPsFromNova() {
+	c.lock()
+	defer c.unlock()
+	c.novaMissesFloatingIPs = true
+}

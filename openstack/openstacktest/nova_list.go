@@ -154,6 +154,9 @@ func (c *Cloud) showPort(v *serverView, port *record) {
 	network := c.find(KindNetwork, port.doc.str("network_id")).doc.str("name")
 	mac := port.doc.str("mac_address")
 	floating := c.floatingByPort[port.id]
+	if c.novaMissesFloatingIPs {
+		floating = nil
+	}
 	for _, ip := range fixedIPs(port) {
 		version := 4
 		if strings.Contains(ip.Address, ":") {

@@ -54,7 +54,7 @@ func (s *settings) authOptions() gophercloud.AuthOptions {
 			s.lack("application_credential_secret")
 		}
 	default:
-		s.refuse("auth_type", "must be password, v3password or v3applicationcredential")
+		s.refuse("auth_type", "must be password, v3password or v3applicationcredential; for any other, log in with gophercloud and set Config.Client")
 	}
 	return auth
 }

@@ -11,7 +11,8 @@
 // # The environment beside an entry
 //
 // The variables for the user, the secrets, the region, the interface and the certificates override the entry. Those for
-// the project and the domains only fill its gaps.
+// the project and the domains only fill its gaps. REQUESTS_CA_BUNDLE, or else CURL_CA_BUNDLE, applies if nothing else
+// names a bundle.
 //
 // # Differences from the openstack command
 //
@@ -45,6 +46,7 @@ const (
 	Network      Service = "network"
 	LoadBalancer Service = "load-balancer"
 	Image        Service = "image"
+	BlockStorage Service = "block-storage"
 )
 
 // Credentials say how to reach one region of a cloud. Printing or logging them shows no secret; printing Auth does.
@@ -64,7 +66,8 @@ type Credentials struct {
 	// NoLoadBalancers says that has_load_balancer is false.
 	NoLoadBalancers bool
 
-	lookups map[Service]gophercloud.EndpointOpts // what is set for one service alone
+	lookups    map[Service]gophercloud.EndpointOpts // what is set for one service alone
+	interfaces map[Service][]gophercloud.Availability
 }
 
 // Load reads the named entry of clouds.yaml. An empty name means the entry that OS_CLOUD names, else the login in the
@@ -83,6 +86,14 @@ func (c *Credentials) EndpointOpts(service Service) gophercloud.EndpointOpts {
 	opts.Region = cmp.Or(opts.Region, c.Region)
 	opts.Availability = cmp.Or(opts.Availability, c.Interface)
 	return opts
+}
+
+// Interfaces returns the interfaces on which to look for a service, the best first. It is never empty.
+func (c *Credentials) Interfaces(service Service) []gophercloud.Availability {
+	if all := c.interfaces[service]; len(all) > 0 {
+		return all
+	}
+	return []gophercloud.Availability{c.Interface}
 }
 
 // Format prints the same words for every verb, so that none shows a secret.
@@ -110,12 +121,15 @@ func (h host) load(cloud string) (*Credentials, error) {
 		TLS:       h.tlsConfig(s),
 		Timeout:   cmp.Or(s.seconds("api_timeout"), s.seconds("timeout")),
 		lookups:   map[Service]gophercloud.EndpointOpts{},
+
+		interfaces: map[Service][]gophercloud.Availability{},
 	}
 	if s.has("has_load_balancer") {
 		c.NoLoadBalancers = !s.boolean("has_load_balancer")
 	}
-	for _, service := range []Service{Compute, Network, LoadBalancer, Image} {
+	for _, service := range []Service{Compute, Network, LoadBalancer, Image, BlockStorage} {
 		prefix := normalKey(string(service)) + "_"
+		c.interfaces[service] = s.availabilities(prefix+"endpoint_type", prefix+"interface", "endpoint_type", "interface")
 		if override := cmp.Or(s.url(prefix+"endpoint_override"), s.url(prefix+"endpoint")); override != "" {
 			c.Endpoints[service] = override
 		}
@@ -130,17 +144,28 @@ func (h host) load(cloud string) (*Credentials, error) {
 	return c, nil
 }
 
+// availability returns the first interface that a setting lists, or "".
 func (s *settings) availability(key string) gophercloud.Availability {
-	name := ""
-	if names := s.list(key); len(names) > 0 {
-		name = strings.TrimSuffix(strings.ToLower(names[0]), "url")
+	return cmp.Or(s.availabilities(key)...)
+}
+
+// availabilities returns the interfaces that the first of the settings to be set lists.
+func (s *settings) availabilities(keys ...string) (all []gophercloud.Availability) {
+	for _, key := range keys {
+		for _, name := range s.list(key) {
+			switch a := gophercloud.Availability(strings.TrimSuffix(strings.ToLower(name), "url")); a {
+			case "":
+			case gophercloud.AvailabilityPublic, gophercloud.AvailabilityInternal, gophercloud.AvailabilityAdmin:
+				all = append(all, a)
+			default:
+				s.refuse(key, "must be public, internal or admin")
+			}
+		}
+		if len(all) > 0 {
+			break
+		}
 	}
-	switch a := gophercloud.Availability(name); a {
-	case "", gophercloud.AvailabilityPublic, gophercloud.AvailabilityInternal, gophercloud.AvailabilityAdmin:
-		return a
-	}
-	s.refuse(key, "must be public, internal or admin")
-	return ""
+	return all
 }
 
 func (s *settings) boolean(key string) bool {

@@ -222,7 +222,7 @@ func TestErrorsSayWhereAndHoldNoSecret(t *testing.T) {
 		{only(prod(demo+", auth_url: 'demo:"+secret+"@keystone'", "")), "", "", at + ".auth.auth_url must be a URL"},
 		{only(prod(demo+", auth_url: 'https://{password}'", "")), "", "", at + ".auth.auth_url has a {placeholder}"},
 		{only(prod(demo+", project_id: null, system_scope: all", "")), "", "", at + ".auth.system_scope cannot own servers"},
-		{only(prod(demo, "auth_type: v3oidcpassword")), "", "", at + ".auth_type must be password, v3password or v3applicationcredential"},
+		{only(prod(demo, "auth_type: v3oidcpassword")), "", "", at + ".auth_type must be password, v3password or v3applicationcredential; for any other, log in with gophercloud and set Config.Client"},
 		{only(prod(demo, "interface: "+secret)), "", "", at + ".interface must be public, internal or admin"},
 		{only(prod(demo, "api_timeout: -1")), "", "", at + ".api_timeout must be a number of seconds"},
 		{only(prod(demo, "network_endpoint_override: neutron")), "", "", at + ".network_endpoint_override must be a URL"},

@@ -84,6 +84,8 @@ func logInEachWay(t *testing.T, login openstacktest.Login, keystone http.Handler
 		{name: "a directory of CAs, and the key with its certificate", disk: secured("verify: pki, cert: both.pem")},
 		{name: "certificates in an openrc", env: horizonRC + "OS_AUTH_URL=$TLS OS_CACERT=pki/cert.pem OS_CERT=pki/cert.pem OS_KEY=key.pem"},
 		{name: "OS_CACERT over an entry", disk: secured("cacert: gone.pem, cert: both.pem"), env: "OS_CACERT=pki/cert.pem"},
+		{name: "REQUESTS_CA_BUNDLE", disk: secured("cert: both.pem"), env: "REQUESTS_CA_BUNDLE=pki/cert.pem CURL_CA_BUNDLE=gone.pem"},
+		{name: "an entry over REQUESTS_CA_BUNDLE", disk: secured("cacert: pki/cert.pem, cert: both.pem"), env: "REQUESTS_CA_BUNDLE=gone.pem"},
 		{name: "verify off", disk: secured("verify: no, cacert: gone.pem, cert: both.pem")},
 		{name: "insecure", disk: secured("insecure: True, cert: both.pem")},
 		{name: "an unknown CA", disk: secured("verify: true, cert: both.pem"), refusal: "failed to verify certificate"},

@@ -16,6 +16,12 @@ func (h host) tlsConfig(s *settings) *tls.Config {
 	} else if !s.has(bundle) {
 		bundle = "verify" // Anything but a Boolean is the path of a bundle.
 	}
+	// The openstack command's HTTP library falls back on these.
+	for _, name := range []string{"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"} {
+		if path := h.env[name]; path != "" && !s.has(bundle) {
+			s.values[bundle] = setting{textNode(path), "environment", name}
+		}
+	}
 	if !insecure && !s.has(bundle, "cert") {
 		return nil
 	}
