@@ -93,6 +93,9 @@ func (s *session) request(line, body string, headers ...string) *http.Request {
 		key, value, _ := strings.Cut(s.expand(header), ": ")
 		r.Header.Set(key, value)
 	}
+	if strings.Contains(line, "cinderv3/") && len(headers) == 0 {
+		r.Header.Del("OpenStack-API-Version") // Cinder refuses one that names only another service.
+	}
 	return r
 }
 
