@@ -174,10 +174,16 @@ func (n *newServer) request() serverRequest {
 	if n.ConfigDrive {
 		s["config_drive"] = true
 	}
+	devices := append(n.blockDevices(n.volumeIDs), n.extra.devices...)
 	if t.DiskGB == 0 {
 		s["imageRef"] = n.image.ID
 	}
-	devices := append(n.blockDevices(n.volumeIDs), n.extra.devices...)
+	if t.DiskGB == 0 && len(devices) > 0 {
+		// Nova refuses a mapping that has no boot device.
+		devices = slices.Insert(devices, 0, object{
+			"boot_index": 0, "source_type": "image", "uuid": n.image.ID, "destination_type": "local", "delete_on_termination": true,
+		})
+	}
 	if len(devices) > 0 {
 		s["block_device_mapping_v2"] = devices
 	}

@@ -38,7 +38,14 @@ func TestIntegrationBootAndDataVolumes(t *testing.T) {
 	o.destroy(o.cinder, "volumes", o.volumes(client.Owner())[0].ID, "")
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("not under -short")
+	}
+}
+
 func TestIntegrationFailedBuildsLeaveNoVolumes(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for name, c := range map[string]struct {
 		spoil func(*provider.Template)
@@ -82,6 +89,7 @@ func TestIntegrationABuildThatAbortsLeavesNoVolumes(t *testing.T) {
 }
 
 func TestIntegrationPortSettings(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := newOutsider(t, labConfig())
 	open := o.lend(o.neutron, "networks", "network", object{"name": labName(), "port_security_enabled": false})
@@ -113,6 +121,7 @@ func TestIntegrationPortSettings(t *testing.T) {
 
 // The lab has two hosts, one in each zone.
 func TestIntegrationAServerGroupKeepsMembersApart(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	client, o := labClient(t)
 	ctx := t.Context()
@@ -137,6 +146,7 @@ func TestIntegrationAServerGroupKeepsMembersApart(t *testing.T) {
 }
 
 func TestIntegrationAServersMovedFloatingIPStays(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	client, o := labClient(t)
 	ctx := t.Context()
@@ -158,15 +168,14 @@ func TestIntegrationAServersMovedFloatingIPStays(t *testing.T) {
 	require.Empty(t, o.partsOf(client.Owner()))
 }
 
-func TestIntegrationBeforeCreate(t *testing.T) {
-	if testing.Short() {
-		t.Skip("not under -short")
-	}
+func TestIntegrationADataVolumeBesideAnImageAndBeforeCreate(t *testing.T) {
 	t.Parallel()
 	config := labConfig()
 	config.BeforeCreate = everyServerOption
 	client, o := labClientWith(t, config)
-	in, err := client.Instances.Ensure(t.Context(), bastion())
+	spec := bastion()
+	spec.Template.Disks = []provider.Disk{{SizeGB: 1}}
+	in, err := client.Instances.Ensure(t.Context(), spec)
 	require.NoError(t, err)
 	s, err := get[struct {
 		Description string       `json:"description"`
@@ -176,5 +185,5 @@ func TestIntegrationBeforeCreate(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "a jump host", s.Description)
 	require.Equal(t, "host-bastion", s.Hostname)
-	require.Len(t, s.Volumes, 1)
+	require.Len(t, s.Volumes, 2)
 }

@@ -23,6 +23,9 @@ func volumeLifecycle(s *session) {
 }
 
 func volumeRefusals(s *session) {
+	// Beside a data volume, the image needs a mapping of its own.
+	s.do("POST nova/servers", server(`"block_device_mapping_v2": [{"boot_index": -1, "source_type": "blank", "volume_size": 1,
+		"destination_type": "volume"}]`)).fails(400, "Boot sequence")
 	s.do("POST cinderv3/volumes", `{"volume": {"size": 1, "volume_type": "$name"}}`).fails(404, "could not be found")
 	s.create("volume", "cinderv3/volumes", `{"volume": {"size": 1, "volume_type": "unschedulable"}}`)
 	s.await("cinderv3/volumes/$volume", "volume.status", "error")

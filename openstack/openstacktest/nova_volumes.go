@@ -27,11 +27,13 @@ func (c *Cloud) readBootSource(q *call, body object, b *serverSpec) *reply {
 	in := body.child("server")
 	b.imageID = in.str("imageRef")
 	var boot object
+	mapsImage := false
 	for _, device := range in.children("block_device_mapping_v2") {
 		if device.has("volume_type") && q.micro < 67 {
 			return novaUnexpected("0", "volume_type")
 		}
 		if device.str("destination_type") != "volume" {
+			mapsImage = mapsImage || device.str("source_type") == "image"
 			continue
 		}
 		if refusal := c.readBlockDevice(device, b); refusal != nil {
@@ -42,13 +44,16 @@ func (c *Cloud) readBootSource(q *call, body object, b *serverSpec) *reply {
 		}
 	}
 
+	const badSequence = "Boot sequence for the instance and image/block device mapping combination is not valid."
 	switch {
+	case boot == nil && len(b.devices) > 0 && !mapsImage:
+		return invalidMapping(badSequence)
 	case boot == nil && b.flavor.disk == 0:
 		return novaError(http.StatusForbidden, "Only volume-backed servers are allowed for flavors with zero disk.")
 	case boot == nil:
 		return c.checkBootImage(q.project, b.imageID)
 	case b.imageID != "":
-		return invalidMapping("Boot sequence for the instance and image/block device mapping combination is not valid.")
+		return invalidMapping(badSequence)
 	case boot.str("source_type") != "volume":
 		return c.checkBootImage(q.project, boot.str("uuid"))
 	case !matchesValue(c.find(KindVolume, boot.str("uuid")).doc["bootable"], []string{"true"}):
