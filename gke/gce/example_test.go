@@ -31,7 +31,7 @@ func Example() {
 		Size:       new(4),
 		Zones:      []string{"us-central1-a", "us-central1-b"},
 		Template:   provider.Template{MachineType: "e2-small", Image: "debian-12"},
-		Extensions: provider.Extend(gce.InstanceExtension{Metadata: map[string]string{"startup-script": "apt-get install -y nginx"}}),
+		Extensions: provider.Extend(gce.InstanceExtension{Metadata: map[string]string{"startup-script": "systemd-run python3 -m http.server 80 --directory /srv"}}),
 	})
 	if err != nil {
 		log.Fatal(err)
