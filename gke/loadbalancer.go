@@ -45,7 +45,12 @@ func (v loadBalancerView) Next(ctx context.Context, goal provider.LoadBalancerGo
 		goal.Spec = new(*goal.Spec)
 		goal.Spec.Extensions = rename(goal.Spec.Extensions, providerName, computeName)
 	}
-	return renameFields(v.view.Next(ctx, goal))
+	step, err := renameFields(v.view.Next(ctx, goal))
+	hasPools := goal.Backends != nil && len(goal.Backends.NodeGroups) > 0
+	if hasPools && goal.Spec != nil && goal.Spec.WarmUp > 0 {
+		step.Warnings = append(step.Warnings, "GKE's upgrades do not wait for warmUp, and may delete old nodes before the new ones have joined")
+	}
+	return step, err
 }
 
 func renamedLoadBalancer(lb *provider.LoadBalancer) *provider.LoadBalancer {

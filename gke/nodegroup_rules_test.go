@@ -209,3 +209,32 @@ func TestEndpointsFollowAnUpgrade(t *testing.T) {
 		}
 	})
 }
+
+func TestAPoolBehindALoadBalancerWithTheTrafficFields(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		s := web(1, zoneA)
+		s.Rollout.ProgressDeadline = provider.Duration(5 * time.Minute)
+		old := names(l.given(s))
+		front := provider.LoadBalancerSpec{
+			Name: "front", Listeners: []provider.Listener{{Port: 80, HealthCheck: &provider.HealthCheck{}}}, Backends: &provider.Backends{NodeGroups: []string{"web"}},
+			OpenFirewall: true, WarmUp: provider.Duration(time.Minute), Drain: provider.Duration(20 * time.Second),
+		}
+		plan, err := l.client.LoadBalancers.Plan(t.Context(), front)
+		require.NoError(t, err)
+		require.Len(t, plan.Warnings, 1)
+		assert.Contains(t, plan.Warnings[0], "do not wait for warmUp")
+		lb, err := l.client.LoadBalancers.Ensure(t.Context(), front)
+		require.NoError(t, err)
+		assert.Equal(t, provider.Healthy, lb.Status.Listeners[0].Backends[0].Health)
+
+		l.SetHealth(func(r gketest.Resource) bool { return r.Name == old[0] })
+		_, err = l.groups.ReplaceMembers(t.Context(), "web", old)
+		require.ErrorContains(t, err, "reports unhealthy")
+		assert.Contains(t, names(l.get()), old[0])
+
+		l.SetHealth(nil)
+		g, err := l.groups.Reconcile(t.Context(), "web")
+		require.NoError(t, err)
+		assert.NotContains(t, names(g), old[0])
+	})
+}

@@ -157,3 +157,18 @@ func TestRecordsThatCannotBeReadAreLeftAlone(t *testing.T) {
 		})
 	}
 }
+
+func TestALoadBalancerThatCannotBeReadHoldsUpOnlyItsOwnGroups(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		l.group(group(1, zoneA))
+		l.balancer(checkedBalancer())
+		l.patchService("front", &compute.BackendService{Description: strings.Replace(l.outside.service("front").Description, `"muster":1`, `"muster":3`, 1)})
+
+		other := group(1, zoneA)
+		other.Name = "other"
+		l.group(other)
+		require.NoError(t, l.NodeGroups.Delete(l.ctx, "other"))
+		assert.ErrorIs(t, errorOf(l.NodeGroups.Ensure(l.ctx, group(0))), provider.ErrUnsupported)
+		assert.Len(t, l.names("instances"), 1)
+	})
+}

@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -160,9 +161,13 @@ func (d loadBalancers) naming(group string, mains []*compute.BackendService) (fo
 		if markOf(s.Description).Owner == "" {
 			continue
 		}
-		record, err := readBalancerRecord(d.regional(ofServices, s.Name), s.Description)
-		if err != nil {
-			return nil, err
+		// Only what every format has is read, so that a newer or damaged record holds up no group but its own.
+		var record struct {
+			mark
+			NodeGroups []string `json:"nodeGroups"`
+		}
+		if err := json.Unmarshal([]byte(s.Description), &record); err != nil {
+			return nil, errDamaged(d.regional(ofServices, s.Name), err)
 		}
 		if slices.Contains(record.NodeGroups, group) {
 			found = append(found, provider.LoadBalancer{Marks: record.Marks, Spec: provider.LoadBalancerSpec{Name: s.Name}})

@@ -57,6 +57,12 @@ func (r balancerRecord) keepsNetwork(network, subnet string) bool {
 	return r.Network != "" && sameNetwork && sameSubnet
 }
 
+// keepsAdoptedSubnet is keepsNetwork for an external IPv6 load balancer that is
+// being adopted, whose forwarding rules show their subnet but no network.
+func (r balancerRecord) keepsAdoptedSubnet(subnet string) bool {
+	return r.Network == "" && r.Subnet != "" && cmp.Or(subnet, r.Subnet) == r.Subnet
+}
+
 // requestedFrontend returns the scheme, the IP family and the address that a spec asks for.
 // sameNetwork says that the spec leaves the load balancer in its network and subnet.
 func (v *balancerView) requestedFrontend(spec *provider.LoadBalancerSpec, sameNetwork bool) frontend {
@@ -90,8 +96,7 @@ func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadB
 		subnet = r.Subnet
 	}
 
-	// The rule of an external IPv6 load balancer that is being adopted shows its subnet, but no network.
-	staysInSubnet := r.Network == "" && r.Subnet != "" && cmp.Or(subnet, r.Subnet) == r.Subnet
+	staysInSubnet := r.keepsAdoptedSubnet(subnet)
 	if staysInSubnet {
 		subnet = r.Subnet
 	}
@@ -110,13 +115,18 @@ func (v *balancerView) resolveFrontend(ctx context.Context, spec *provider.LoadB
 		}
 		network = cmp.Or(found, defaultNetwork)
 	}
-	if err := v.resolveNetwork(ctx, &f, network, subnet, stays && subnet == r.Subnet && r.IPv6 == f.ipv6); err != nil {
+	known := stays && subnet == r.Subnet && r.IPv6 == f.ipv6
+	if err := v.resolveNetwork(ctx, &f, network, subnet, known); err != nil {
 		return f, err
 	}
+	return f, f.checkBorrowed()
+}
+
+func (f frontend) checkBorrowed() error {
 	if a := f.reservation; f.borrowed && !f.fits(a.AddressType, a.Address, a.Subnetwork) {
-		return f, provider.Invalid(string(provider.FieldAddress), "%s is not an %s address of this load balancer's subnet", f.requested, f.scheme)
+		return provider.Invalid(string(provider.FieldAddress), "%s is not an %s address of this load balancer's subnet", f.requested, f.scheme)
 	}
-	return f, nil
+	return nil
 }
 
 func (v *balancerView) findReservation(ctx context.Context, f *frontend) error {

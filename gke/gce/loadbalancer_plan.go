@@ -197,17 +197,28 @@ func (p *backendPlanner) addEndpoint(t provider.Target, machine *compute.Instanc
 		return provider.Invalid(field, "instance %q has no %s address", machine.Name, family)
 	}
 
-	mustWait := t.KeepOnly && !held && (how == asMember || p.wanted.WarmUp > 0)
-	// One that has waited stays in the record until it is an endpoint, so that it is never in neither.
-	hasWaited := !held && p.wanted.WarmUp > 0 && p.record.Warming[at.Zone][at.Name]
-	if how != asMember && (mustWait || hasWaited) {
+	if !held && p.waits(t) {
+		return nil
+	}
+	p.endpointsOf(group)[machine.Name] = how
+	p.subnets[group] = subnet.URL()
+	return nil
+}
+
+// waits reports whether a target that is no endpoint must not become one yet. A named instance
+// that has had to wait is noted until it is an endpoint, so that the load balancer never forgets it.
+func (p *backendPlanner) waits(t provider.Target) bool {
+	how := spellingOf(t)
+	if how == asMember {
+		return t.KeepOnly
+	}
+	if p.wanted.WarmUp == 0 {
+		return false
+	}
+	if at := p.whereIs(t); t.KeepOnly || p.record.Warming[at.Zone][at.Name] {
 		p.warming[at] = how
 	}
-	if !mustWait {
-		p.endpointsOf(group)[machine.Name] = how
-		p.subnets[group] = subnet.URL()
-	}
-	return nil
+	return t.KeepOnly
 }
 
 func spellingOf(t provider.Target) spelling {

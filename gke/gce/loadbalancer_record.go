@@ -25,12 +25,13 @@ type balancerRecord struct {
 	Spellings      spellings `json:"spellings,omitzero"`
 	// Adopted are forwarding rules that belong to it, though their descriptions cannot say so.
 	Adopted []string `json:"adopted,omitempty"`
-	// OpenFirewall is only read back, since the firewall rules are made without it too.
-	OpenFirewall bool `json:"openFirewall,omitempty"`
+	// The first release may drop these two without harm: the firewall rules are
+	// made without OpenFirewall too, and the services keep their connection draining.
+	OpenFirewall bool              `json:"openFirewall,omitempty"`
+	Drain        provider.Duration `json:"drain,omitempty"`
 
 	// The rest needs secondFormat.
 	WarmUp provider.Duration `json:"warmUp,omitempty"`
-	Drain  provider.Duration `json:"drain,omitempty"`
 	// Warming holds, by zone, the instances that the spec names and that are in no endpoint group yet.
 	Warming map[string]nameSet `json:"warming,omitempty"`
 }
@@ -54,8 +55,7 @@ func readBalancerRecord(service gcp.Resource, description string) (balancerRecor
 
 // stored returns the record as a description, in the oldest format that can hold it.
 func (r balancerRecord) stored() string {
-	waits := r.WarmUp > 0 || r.Drain > 0
-	if waits || len(r.Warming) > 0 {
+	if r.WarmUp > 0 || len(r.Warming) > 0 {
 		r.Format = secondFormat
 	}
 	return encode(r)

@@ -1,7 +1,6 @@
 package gce_test
 
 import (
-	"context"
 	"slices"
 	"testing"
 	"time"
@@ -93,6 +92,17 @@ func TestOpenFirewallNamesWhatIsAlwaysDone(t *testing.T) {
 			assert.Equal(t, spec.OpenFirewall, l.settled(spec).Spec.OpenFirewall)
 			assert.Equal(t, rules, l.outside.firewalls())
 		}
+	})
+}
+
+func TestOpenFirewallIsRefusedOnASharedVPC(t *testing.T) {
+	run(t, gketest.Config{}, func(t *testing.T, l *lab) {
+		const network = "projects/host/global/networks/shared"
+		client := l.replaying(map[string]string{"/networks/shared": `{"selfLink":"` + network + `"}`})
+		spec := balancer(80)
+		spec.Network = network
+		spec.OpenFirewall = true
+		l.refuses(provider.ErrUnsupported, "openFirewall", func() error { return errorOf(client.LoadBalancers.Ensure(l.ctx, spec)) })
 	})
 }
 
@@ -303,9 +313,7 @@ func TestARuleThatNowServesAnotherServiceIsLeftAlone(t *testing.T) {
 		l.outside.done(l.outside.ForwardingRules.SetTarget(project, region, rule, &compute.TargetReference{Target: l.foreignBalancer()}).Do())
 
 		l.refuses(provider.ErrInUse, "", func() error { return errorOf(l.LoadBalancers.Ensure(l.ctx, spec)) })
-		ctx, cancel := context.WithTimeout(l.ctx, 10*time.Minute)
-		defer cancel()
-		assert.ErrorIs(t, l.LoadBalancers.Delete(ctx, "ours"), provider.ErrInUse, "the rule still has its address")
+		assert.ErrorIs(t, l.LoadBalancers.Delete(l.ctx, "ours"), provider.ErrInUse, "the rule still has its address")
 		assert.Equal(t, []string{rule}, l.names("forwardingRules"))
 		assert.Len(t, l.names("addresses"), 1)
 		assert.False(t, slices.ContainsFunc(must(l.Orphans(l.ctx))(t), func(o provider.Orphan) bool { return o.Name == rule }))

@@ -16,7 +16,7 @@ import (
 
 const (
 	// A description is written in the oldest format that can hold it. The second
-	// is for a group with data disks, and a load balancer with a warm-up or draining.
+	// is for a group with data disks, and a load balancer with a warm-up.
 	firstFormat  = 1
 	secondFormat = 2
 	newestFormat = secondFormat

@@ -98,19 +98,7 @@ func (c *Cloud) completeBackendService(s *compute.BackendService, scope string) 
 	s.SessionAffinity = cmp.Or(s.SessionAffinity, "NONE")
 	s.TimeoutSec = cmp.Or(s.TimeoutSec, 30)
 	s.ConnectionDraining = cmp.Or(s.ConnectionDraining, &compute.ConnectionDraining{})
-	switch {
-	case s.LoadBalancingScheme != "EXTERNAL" && s.LoadBalancingScheme != "INTERNAL":
-		return nil, invalid("resource.loadBalancingScheme", s.LoadBalancingScheme, "The emulator has only passthrough load balancers.")
-	case !slices.Contains([]string{"TCP", "UDP", "UNSPECIFIED"}, s.Protocol):
-		return nil, invalid("resource.protocol", s.Protocol, "Must be TCP, UDP or UNSPECIFIED.")
-	case s.SessionAffinity != "NONE" && !strings.HasPrefix(s.SessionAffinity, "CLIENT_IP"):
-		return nil, invalid("resource.sessionAffinity", s.SessionAffinity, "Not supported by passthrough load balancers.")
-	case len(s.HealthChecks) != 1:
-		return nil, invalid("resource.healthChecks", len(s.HealthChecks), "Exactly one health check must be given.")
-	case s.Network != "" && s.LoadBalancingScheme != "INTERNAL":
-		return nil, invalid("resource.network", s.Network, "Only an INTERNAL backend service has a network.")
-	}
-	if err := checkServiceLimits(s); err != nil {
+	if err := cmp.Or(checkPassthrough(s), checkServiceLimits(s)); err != nil {
 		return nil, err
 	}
 	check, err := c.resolveLink("resource.healthChecks[0]", s.HealthChecks[0], "healthChecks")
@@ -136,6 +124,22 @@ const (
 	maxBackendGroups   = 50
 	maxDrainingSeconds = 3600
 )
+
+func checkPassthrough(s *compute.BackendService) *apiError {
+	switch {
+	case s.LoadBalancingScheme != "EXTERNAL" && s.LoadBalancingScheme != "INTERNAL":
+		return invalid("resource.loadBalancingScheme", s.LoadBalancingScheme, "The emulator has only passthrough load balancers.")
+	case !slices.Contains([]string{"TCP", "UDP", "UNSPECIFIED"}, s.Protocol):
+		return invalid("resource.protocol", s.Protocol, "Must be TCP, UDP or UNSPECIFIED.")
+	case s.SessionAffinity != "NONE" && !strings.HasPrefix(s.SessionAffinity, "CLIENT_IP"):
+		return invalid("resource.sessionAffinity", s.SessionAffinity, "Not supported by passthrough load balancers.")
+	case len(s.HealthChecks) != 1:
+		return invalid("resource.healthChecks", len(s.HealthChecks), "Exactly one health check must be given.")
+	case s.Network != "" && s.LoadBalancingScheme != "INTERNAL":
+		return invalid("resource.network", s.Network, "Only an INTERNAL backend service has a network.")
+	}
+	return nil
+}
 
 func checkServiceLimits(s *compute.BackendService) *apiError {
 	subsets := s.Subsetting != nil && s.Subsetting.Policy == "CONSISTENT_HASH_SUBSETTING"
