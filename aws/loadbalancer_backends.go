@@ -49,6 +49,8 @@ func (p backendPlan) writes() [][]provider.Write {
 type roster struct {
 	// stays holds those that may be targets, and joins those of them that are added where they are missing.
 	stays, joins map[string]bool
+	// optional holds those that are left out, and not refused, if they are in another VPC.
+	optional map[string]bool
 	// serving holds those that the load balancer has now. A new pool gets the ones that stay.
 	serving map[string]bool
 }
@@ -86,7 +88,7 @@ func (v *balancerView) planBackends(ctx context.Context, goal provider.LoadBalan
 	}
 
 	for _, p := range pools {
-		joining := slices.DeleteFunc(r.missingFrom(p), func(id string) bool { return !plan.canJoin(id, machines[id], want.vpc, r.joins[id]) })
+		joining := slices.DeleteFunc(r.missingFrom(p), func(id string) bool { return !plan.canJoin(id, machines[id], want.vpc, r) })
 		leaving := slices.DeleteFunc(slices.Sorted(maps.Keys(p.targets)), func(id string) bool { return r.stays[id] })
 		plan.register = append(plan.register, v.registration(p, joining)...)
 		plan.remove = append(plan.remove, v.deregistration(p, leaving)...)
@@ -98,7 +100,7 @@ func (v *balancerView) planBackends(ctx context.Context, goal provider.LoadBalan
 
 // rosterFor also fills in the plan's names and warnings.
 func (v *balancerView) rosterFor(ctx context.Context, goal provider.LoadBalancerGoal, plan *backendPlan) (roster, error) {
-	r := roster{stays: map[string]bool{}, joins: map[string]bool{}, serving: map[string]bool{}}
+	r := roster{stays: map[string]bool{}, joins: map[string]bool{}, optional: map[string]bool{}, serving: map[string]bool{}}
 	current := v.poolsInUse()
 	if len(current) == 0 {
 		current = v.pools
@@ -129,6 +131,7 @@ func (v *balancerView) rosterFor(ctx context.Context, goal provider.LoadBalancer
 		}
 		id := instanceID(t.ProviderID)
 		r.stays[id] = true
+		r.optional[id] = t.Optional
 		r.joins[id] = r.joins[id] || !t.KeepOnly
 	}
 	slices.Sort(plan.named.Instances)
@@ -173,11 +176,11 @@ func (v *balancerView) zoneWarnings(targets []provider.Target) (warnings []strin
 
 // canJoin reports that AWS would take a machine as a target, and otherwise notes why not. machine
 // is empty if EC2 does not show it. Only one that the goal asks for is waited for, or refused.
-func (p *backendPlan) canJoin(id string, machine ec2types.Instance, vpc string, asked bool) bool {
+func (p *backendPlan) canJoin(id string, machine ec2types.Instance, vpc string, r roster) bool {
 	state := stateOf(machine)
 	elsewhere := differs(vpc, sdk.ToString(machine.VpcId))
 	switch {
-	case !asked:
+	case !r.joins[id], elsewhere && r.optional[id]:
 	case elsewhere:
 		p.refusal = provider.Invalid("backends", "instance %q is in the VPC %s, and the load balancer in %s", nameOf(machine), *machine.VpcId, vpc)
 	case state == provider.StatePending:

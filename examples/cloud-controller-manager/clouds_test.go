@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cloud-provider/api"
 
+	"github.com/muster/muster/aws"
+	"github.com/muster/muster/aws/awstest"
 	"github.com/muster/muster/gke/gce"
 	"github.com/muster/muster/gke/gketest"
 	"github.com/muster/muster/ironcore"
@@ -230,5 +233,58 @@ func TestAMachineRebuiltUnderItsNameReturnsToItsLoadBalancer(t *testing.T) {
 			bootOnGCE(t, machines, name, "private")
 			assert.Equal(t, 2, backendsLater())
 		}
+	})
+}
+
+func TestANodeAndAServiceOnAWS(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := t.Context()
+		emulator := awstest.New(awstest.Config{})
+		cloud, err := aws.New(ctx, aws.Config{AWS: emulator.AWSConfig(), Account: awstest.Account, Bucket: awstest.Bucket})
+		require.NoError(t, err)
+		client, err := provider.NewClient(cloud, provider.Options{Owner: "cluster"})
+		require.NoError(t, err)
+		adapter, err := ccm.New(client, ccm.Config{LoadBalancers: ccm.LoadBalancerConfig{OpenFirewall: true}})
+		require.NoError(t, err)
+		instances, _ := adapter.InstancesV2()
+		balancers, _ := adapter.LoadBalancer()
+
+		var nodes []*corev1.Node
+		for name, subnet := range map[string]string{"near": "default-a", "elsewhere": "private-a"} {
+			machine, err := client.Instances.Ensure(ctx, provider.InstanceSpec{
+				Name: name, Zone: awstest.ZoneA, Template: provider.Template{MachineType: "t3.small", Image: awstest.Image, Subnet: subnet},
+			})
+			require.NoError(t, err)
+			hostName := "ip-" + strings.ReplaceAll(machine.Status.Addresses[0].IP.String(), ".", "-") + ".ec2.internal"
+			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: hostName}}
+			metadata, err := instances.InstanceMetadata(ctx, node)
+			require.NoError(t, err)
+			require.Equal(t, machine.Status.ProviderID, metadata.ProviderID)
+			node.Spec.ProviderID = metadata.ProviderID
+			nodes = append(nodes, node)
+		}
+
+		service := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "dns", UID: "1234"},
+			Spec: corev1.ServiceSpec{
+				Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolUDP, Port: 53, NodePort: 30053}},
+			},
+		}
+		serve := func() *provider.LoadBalancer {
+			var status *corev1.LoadBalancerStatus
+			settle(t, func() (err error) {
+				status, err = balancers.EnsureLoadBalancer(ctx, "", service, nodes)
+				return err
+			})
+			balancer, err := client.LoadBalancers.Get(ctx, balancers.GetLoadBalancerName(ctx, "", service))
+			require.NoError(t, err)
+			require.NotEmpty(t, balancer.Status.Hostname)
+			assert.Equal(t, []corev1.LoadBalancerIngress{{Hostname: balancer.Status.Hostname}}, status.Ingress)
+			assert.Len(t, balancer.Status.Listeners[0].Backends, 1)
+			return balancer
+		}
+		assert.Equal(t, 10256, serve().Spec.Listeners[0].HealthCheck.Port)
+		service.Annotations = map[string]string{"service.beta.kubernetes.io/aws-load-balancer-scheme": "internal"}
+		assert.True(t, serve().Spec.Internal)
 	})
 }

@@ -47,7 +47,7 @@ type LoadBalancerConfig struct {
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 	// HealthCheck probes the Nodes of Services whose external traffic policy is
 	// Cluster. The default is to connect to the node port where the cloud maps
-	// ports, and elsewhere to ask kube-proxy.
+	// ports and can check their protocol, and otherwise to ask kube-proxy.
 	HealthCheck *provider.HealthCheck `json:"healthCheck,omitempty"`
 	// DisableHealthChecks leaves out the check of every Service that does not ask for one by annotation.
 	DisableHealthChecks bool `json:"disableHealthChecks,omitempty"`

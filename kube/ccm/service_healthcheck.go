@@ -56,7 +56,7 @@ func (t translator) clusterCheck(protocol provider.Protocol) *provider.HealthChe
 		return new(*t.config.HealthCheck)
 	case t.canCheckNodePort(protocol):
 		return &provider.HealthCheck{Protocol: protocol}
-	case !t.can.PortMapping && t.canCheck(provider.HTTP):
+	case t.canCheck(provider.HTTP):
 		return &provider.HealthCheck{Protocol: provider.HTTP, Port: kubeProxyHealthPort, Path: kubeProxyHealthPath}
 	}
 	return nil
