@@ -146,7 +146,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		session: s, resolver: p.resolver,
 		regionalIDs: config.RegionalProviderIDs, addressRules: rules, beforeCreate: config.BeforeCreate,
 		deletions:         expiring.New[string, deletion](keepDeletions),
-		withoutDuplicates: expiring.New[string, struct{}](duplicatesAppearWithin),
+		withoutDuplicates: expiring.New[string, struct{}](checkDuplicatesEvery),
 		ownPorts:          map[holder]bool{}, usesVolumes: map[holder]bool{}, locked: map[string]bool{},
 	}
 	p.loadBalancers = &loadBalancerDriver{session: s, resolver: p.resolver}

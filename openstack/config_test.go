@@ -226,6 +226,25 @@ func TestCloudsYAMLChoosesAmongTypesAndInterfaces(t *testing.T) {
 	assert.Equal(t, "https://volumes.test/v3/p/", p.session.cinder.client.Endpoint)
 }
 
+func TestBadNetworkSettingsAreRefusedBeforeLoggingIn(t *testing.T) {
+	for _, c := range []struct {
+		internal, external []string
+		field              string
+	}{
+		{[]string{"a"}, []string{"a"}, "Config.ExternalNetworks"},
+		{[]string{""}, nil, "Config"},
+		{nil, []string{"00000000-0000-4000-8000-000000000000"}, "Config"},
+	} {
+		cloud := emu.New(emu.Config{})
+		config := configFor(cloud, emu.Demo)
+		config.InternalNetworks = c.internal
+		config.ExternalNetworks = c.external
+		_, err := New(t.Context(), config)
+		requireField(t, err, provider.ErrInvalid, c.field)
+		assert.Empty(t, cloud.Requests())
+	}
+}
+
 func TestKeystonesPathIsKeptWhole(t *testing.T) {
 	for endpoint, want := range map[string]string{
 		"https://a.test:5000":               "https://a.test:5000/v3/",

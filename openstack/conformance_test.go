@@ -3,6 +3,7 @@ package openstack
 import (
 	"flag"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -100,6 +101,9 @@ func withParts() providertest.Harness {
 // withVolumes gives each machine a boot volume and a data volume.
 func withVolumes() providertest.Harness {
 	return providertest.Harness{WrongReads: true, NewCloud: func(tb testing.TB, setup providertest.Setup) providertest.Cloud {
+		if strings.HasSuffix(tb.Name(), "the_record_is_lost") {
+			tb.Skip("the volumes of members that had no server yet become orphans: see TestVolumesOfALostRecordAreOrphans")
+		}
 		cloud := emulatedCloud(tb, setup, openstacktest.Config{})
 		for _, t := range []*provider.Template{&cloud.Template, &cloud.NextTemplate, cloud.Unschedulable} {
 			t.DiskGB, t.Disks = 10, []provider.Disk{{SizeGB: 1, Type: "ssd"}}

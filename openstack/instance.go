@@ -42,7 +42,7 @@ type instanceDriver struct {
 
 	// deletions holds, by ID, the servers whose hosts have been asked to delete them.
 	deletions *expiring.Map[string, deletion]
-	// withoutDuplicates holds the IDs of the new servers that were seen to have no duplicate volumes.
+	// withoutDuplicates holds the IDs of the servers that were lately seen to have no duplicate volumes.
 	withoutDuplicates *expiring.Map[string, struct{}]
 
 	mu sync.Mutex

@@ -75,7 +75,7 @@ func (d *instanceDriver) runBeforeCreate(b *resolvedSpec) (extra extraOptions, e
 	if d.beforeCreate == nil {
 		return extra, nil
 	}
-	if err := d.beforeCreate(*b.InstanceSpec.DeepCopy(), &extra.ServerOptions); err != nil {
+	if err := d.beforeCreate(*b.DeepCopy(), &extra.ServerOptions); err != nil {
 		return extra, &provider.Error{Code: provider.ErrInvalid, Field: fieldBeforeCreate, Message: err.Error(), Err: err}
 	}
 	if err := extra.check(b); err != nil {

@@ -36,11 +36,7 @@ func (d *instanceDriver) reconcileParts(ctx context.Context, in *provider.Instan
 	if err != nil {
 		return step, err
 	}
-	volumes, err := d.discardDuplicateVolumes(ctx, h, in)
-	if err != nil {
-		return step, err
-	}
-	step.Writes = driverkit.Together(slices.Concat(ports, volumes)...)
+	step.Writes = driverkit.Together(slices.Concat(ports, d.discardDuplicateVolumes(ctx, h, in))...)
 	if len(step.Writes) > 0 || !in.Spec.Template.PublicIP {
 		return step, nil
 	}

@@ -16,8 +16,12 @@ import (
 // Nova can make a server's volumes, but it gives them no mark and leaves them behind when a build fails.
 // So the driver makes them first, and creates the server once they are available.
 
-// duplicatesAppearWithin is for how long after a server's creation a duplicate of one of its volumes is looked for.
-const duplicatesAppearWithin = 10 * time.Minute
+const (
+	// checkDuplicatesEvery is how often a process looks for duplicates of a server's volumes.
+	checkDuplicatesEvery = time.Hour
+	// unlikelyVolumesTimeout is how long a call waits for Cinder to list volumes of which there is no sign.
+	unlikelyVolumesTimeout = 15 * time.Second
+)
 
 // volumeSpec is one volume of a server, with its names resolved.
 type volumeSpec struct {
@@ -304,35 +308,41 @@ func (d *instanceDriver) reclaimKeptVolumes(ctx context.Context, in *provider.In
 
 // discardDuplicateVolumes names the writes that delete what is left when a volume's create timed out, and
 // succeeded after its retry. A volume that was the server's and has been detached stays.
-func (d *instanceDriver) discardDuplicateVolumes(ctx context.Context, h holder, in *provider.Instance) ([]provider.Write, error) {
-	young := time.Since(in.Status.CreatedAt) < duplicatesAppearWithin
-	if !hasVolumes(in.Spec.Template) || !young || d.withoutDuplicates.Has(in.Status.ID) {
-		return nil, nil
+func (d *instanceDriver) discardDuplicateVolumes(ctx context.Context, h holder, in *provider.Instance) []provider.Write {
+	if !hasVolumes(in.Spec.Template) || d.withoutDuplicates.Has(in.Status.ID) {
+		return nil
 	}
-	held, err := d.heldVolumes(ctx, h, in.Spec.Name)
-	if err != nil {
-		return nil, err
-	}
-	duplicates := slices.DeleteFunc(held, func(v volume) bool { return v.given() || v.leaving() })
-	if len(duplicates) == 0 {
+	duplicates := slices.DeleteFunc(d.unlikelyVolumes(ctx, h, in.Spec.Name), func(v volume) bool { return v.given() || v.leaving() })
+	if len(duplicates) == 0 && ctx.Err() == nil {
 		d.withoutDuplicates.Set(in.Status.ID, struct{}{})
 	}
-	return d.discardVolumes(duplicates), nil
+	return d.discardVolumes(duplicates)
+}
+
+// unlikelyVolumes is heldVolumes for a call that expects to find nothing to do, and that Cinder's
+// trouble must therefore not stop. Orphans finds the volumes that it misses.
+func (d *instanceDriver) unlikelyVolumes(ctx context.Context, h holder, instance string) []volume {
+	ctx, cancel := context.WithTimeout(ctx, unlikelyVolumesTimeout)
+	defer cancel()
+	held, _ := d.heldVolumes(ctx, h, instance)
+	return held
 }
 
 // leftVolumes returns the volumes that an instance, or with no name a whole group, has left behind.
-func (d *instanceDriver) leftVolumes(ctx context.Context, h holder, instance string) ([]volume, error) {
+func (d *instanceDriver) leftVolumes(ctx context.Context, h holder, instance string) (held []volume, err error) {
 	d.mu.Lock()
 	uses, known := d.usesVolumes[h]
 	d.mu.Unlock()
 	oneMember := h.kind == heldByGroup && instance != ""
-	if oneMember && known && !uses {
-		return nil, nil
+	switch {
+	case uses:
+		held, err = d.heldVolumes(ctx, h, instance)
+	case !oneMember || !known:
+		held = d.unlikelyVolumes(ctx, h, instance)
+		err = ctx.Err()
 	}
-	held, err := d.heldVolumes(ctx, h, instance)
-	if (err != nil && !uses) || errors.Is(err, provider.ErrPermissionDenied) {
-		// Cinder's trouble must not stop the deletion of what shows no sign of volumes. Orphans finds any that there are.
-		return nil, ctx.Err()
+	if errors.Is(err, provider.ErrPermissionDenied) {
+		return nil, nil // Such a user has made none, though Nova may have.
 	}
 	return slices.DeleteFunc(held, func(v volume) bool { return !v.idle() && !v.creating() && !v.leaving() }), err
 }

@@ -196,6 +196,26 @@ func TestSweepFindsTheVolumesOfAFailedBuild(t *testing.T) {
 	})
 }
 
+func TestVolumesOfALostRecordAreOrphans(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		spec := groupSpec("web", 1)
+		spec.Template.DiskGB = 2
+		w.cloud.SetQuota(emu.Demo, emu.KindServer, 0)
+		_, err := w.NodeGroups.Ensure(w.ctx, spec)
+		require.ErrorIs(w, err, provider.ErrQuotaExceeded)
+		stranded := w.cloud.Inventory(emu.KindVolume)[0].ID
+		w.cloud.Delete(w.cloud.Inventory(emu.KindImage)[0].ID)
+		w.cloud.SetQuota(emu.Demo, emu.KindServer, -1)
+		time.Sleep(time.Hour)
+
+		w.group(spec)
+		require.Len(w, w.orphans(), 1)
+		assert.Equal(w, stranded, w.orphans()[0].ID)
+		require.NoError(w, w.NodeGroups.Delete(w.ctx, "web"))
+		assert.Empty(w, w.cloud.Inventory())
+	})
+}
+
 func TestAVolumeThatCinderWillNotDeleteHoldsNothingUp(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		spec := bastion()
@@ -210,10 +230,15 @@ func TestAVolumeThatCinderWillNotDeleteHoldsNothingUp(t *testing.T) {
 }
 
 func TestWhatHasNoVolumesNeedsNoCinder(t *testing.T) {
-	for name, config := range map[string]emu.Config{"it is absent": {NoCinder: true}, "it is down": {}} {
+	for name, c := range map[string]struct {
+		config emu.Config
+		hang   bool
+	}{"it is absent": {config: emu.Config{NoCinder: true}}, "it is down": {}, "it hangs": {hang: true}} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, config, func(w *world) {
-				w.cloud.Inject(emu.Fault{Service: emu.Cinder, Status: 503})
+			inWorld(t, c.config, func(w *world) {
+				w.cloud.Inject(emu.Fault{Service: emu.Cinder, Status: 503, Hang: c.hang})
+				start := time.Now()
+				defer func() { assert.Less(w, time.Since(start), 2*time.Minute) }()
 				w.instance(bastion())
 				w.group(groupSpec("web", 2))
 				w.group(groupSpec("web", 1))
