@@ -54,6 +54,7 @@ type Config struct {
 	// internal addresses, in that order. ExternalNetworks names those whose fixed
 	// addresses are external. Floating IPs always are, and so by default are the
 	// addresses outside the private ranges on a network that Neutron calls external.
+	// If neither is set, routes_externally under networks in clouds.yaml applies.
 	InternalNetworks, ExternalNetworks []string
 
 	// BeforeCreate may add, to a server that is about to be created, what a spec
@@ -94,7 +95,10 @@ func (c Config) credentials() (*credentials.Credentials, error) {
 	return creds, nil
 }
 
-func (c Config) addressRules() (addressRules, error) {
+func (c Config) addressRules(creds *credentials.Credentials) (addressRules, error) {
+	if len(c.InternalNetworks)+len(c.ExternalNetworks) == 0 {
+		return addressRules{alsoInternal: creds.InternalNetworks, external: creds.ExternalNetworks}, nil
+	}
 	for _, name := range c.ExternalNetworks {
 		if slices.Contains(c.InternalNetworks, name) {
 			return addressRules{}, provider.Invalid("Config.ExternalNetworks", "%q is also one of InternalNetworks", name)
@@ -130,11 +134,15 @@ func (c Config) baseTransport(creds *credentials.Credentials) http.RoundTripper 
 // New logs in, which is its only request. ctx matters until it returns. The
 // provider logs in again by itself when its token expires.
 func New(ctx context.Context, config Config) (*Provider, error) {
-	rules, err := config.addressRules()
+	creds, err := config.credentials()
 	if err != nil {
 		return nil, err
 	}
-	s, err := openSession(ctx, config)
+	rules, err := config.addressRules(creds)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openSession(ctx, config, creds)
 	if err != nil {
 		return nil, err
 	}

@@ -58,14 +58,18 @@ func (all serverAddresses) lackFloatingIP() bool {
 type addressRules struct {
 	// internal and external are those of the config.
 	internal, external []string
+	// alsoInternal come from clouds.yaml. Unlike internal, they do not exclude other networks.
+	alsoInternal []string
 	// routable are the networks that Neutron calls external.
 	routable []string
 }
 
 // needsNeutron reports that only Neutron can say of which type the address is.
 func (r addressRules) needsNeutron(a serverAddress) bool {
-	configured := slices.Contains(r.internal, a.network) || slices.Contains(r.external, a.network)
-	return !a.floating && !configured && !a.ip.IsPrivate()
+	if a.floating || a.ip.IsPrivate() {
+		return false
+	}
+	return !slices.Contains(slices.Concat(r.internal, r.alsoInternal, r.external), a.network)
 }
 
 // typeOf returns "" for an address that is not to be reported.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -137,6 +139,23 @@ func TestTheTypesAndOrderOfAddresses(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestCloudsYAMLSaysWhichNetworksRouteExternally(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.addSharedExternalNetwork()
+		l := w.cloud.Login(emu.Demo)
+		path := filepath.Join(w.TempDir(), "clouds.yaml")
+		require.NoError(w, os.WriteFile(path, fmt.Appendf(nil, `{clouds: {odd: {
+  networks: [{name: shared, routes_externally: false}, {name: secondary, routes_externally: true}],
+  auth: {auth_url: %q, user_id: %q, password: %q, project_id: %q}}}}`, l.AuthURL, l.UserID, l.Password, l.ProjectID), 0o600))
+		w.Setenv("OS_CLIENT_CONFIG_FILE", path)
+		w.connect(Config{Cloud: "odd", Transport: w.cloud})
+
+		spec := bastion()
+		spec.Template.AdditionalNetworks = []provider.NetworkAttachment{{Network: "shared"}, {Network: "secondary"}}
+		assert.Equal(w, []string{"private Internal", "secondary External", "shared Internal"}, addressesOf(w.instance(spec)))
+	})
 }
 
 func TestAnothersServerHasItsAddressesInTheOrderOfItsInterfaces(t *testing.T) {

@@ -40,11 +40,7 @@ type token interface {
 	ExtractRoles() ([]tokens.Role, error)
 }
 
-func openSession(ctx context.Context, config Config) (*session, error) {
-	creds, err := config.credentials()
-	if err != nil {
-		return nil, err
-	}
+func openSession(ctx context.Context, config Config, creds *credentials.Credentials) (_ *session, err error) {
 	transport := &provider.Transport{
 		Base: config.baseTransport(creds),
 		Classify: func(resp *http.Response, body []byte) *provider.Error {

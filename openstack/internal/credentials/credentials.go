@@ -65,6 +65,8 @@ type Credentials struct {
 	Timeout time.Duration
 	// NoLoadBalancers says that has_load_balancer is false.
 	NoLoadBalancers bool
+	// InternalNetworks and ExternalNetworks hold the names under networks, by their routes_externally.
+	InternalNetworks, ExternalNetworks []string
 
 	lookups    map[Service]gophercloud.EndpointOpts // what is set for one service alone
 	interfaces map[Service][]gophercloud.Availability
@@ -127,6 +129,7 @@ func (h host) load(cloud string) (*Credentials, error) {
 	if s.has("has_load_balancer") {
 		c.NoLoadBalancers = !s.boolean("has_load_balancer")
 	}
+	c.InternalNetworks, c.ExternalNetworks = s.networks()
 	for _, service := range []Service{Compute, Network, LoadBalancer, Image, BlockStorage} {
 		prefix := normalKey(string(service)) + "_"
 		c.interfaces[service] = s.availabilities(prefix+"endpoint_type", prefix+"interface", "endpoint_type", "interface")
@@ -142,6 +145,21 @@ func (h host) load(cloud string) (*Credentials, error) {
 		return nil, s.err
 	}
 	return c, nil
+}
+
+// networks returns the names of those that route externally, and of the others.
+func (s *settings) networks() (internal, external []string) {
+	for _, network := range s.values["networks"].items() {
+		fields, err := network.fields()
+		s.fail(err)
+		name := s.textOf(fields["name"])
+		if routes, _ := parseBool(s.textOf(fields["routes_externally"])); routes {
+			external = append(external, name)
+		} else {
+			internal = append(internal, name)
+		}
+	}
+	return internal, external
 }
 
 // availability returns the first interface that a setting lists, or "".
