@@ -96,3 +96,11 @@ func TestABackendThatIsStillBootingIsWaitedFor(t *testing.T) {
 		assert.Equal(t, []string{"n0", "late"}, backendNames(t, client))
 	})
 }
+
+// A driver that ignored the ID would create a second load balancer.
+func TestAdoptIDIsRefusedWhereTheDriverLacksIt(t *testing.T) {
+	cloud := mock.New(mock.Config{})
+	_, err := connect(t, cloud).LoadBalancers.Ensure(t.Context(), front(), provider.AdoptID("1"))
+	assert.ErrorIs(t, err, provider.ErrUnsupported)
+	assert.Empty(t, cloud.Requests())
+}
