@@ -11,6 +11,7 @@ prepare_cinder() {
   sed "$1" "$HERE/cinder/cinder-paste.ini" >"$ETC/cinder-paste.ini"
   sed "$1" "$HERE/cinder/cinder.conf" | cat - "$ETC/common.conf" >"$ETC/cinder.conf"
   sed -i -e "/^@CREDENTIALS@$/{r $ETC/credentials.conf" -e 'd}' "$ETC/cinder.conf"
+  install -m 600 "$HERE/cinder/resource_filters.json" "$ETC"
   install -m 600 "$HERE/cinder/volumes.py" "$DIR/python"
 }
 
