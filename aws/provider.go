@@ -33,7 +33,7 @@ var _ provider.Provider = (*Provider)(nil)
 
 // Capabilities implements [provider.Provider].
 func (p *Provider) Capabilities() provider.Capabilities {
-	names := provider.TextRule{MaxLength: maxName, Pattern: namePattern}
+	names := provider.TextRule{MaxLength: maxName, Pattern: namePattern, Form: "letters, digits, hyphens, underscores and dots, and begin with a letter or a digit"}
 	can := provider.Capabilities{
 		Name: providerName,
 		Instances: &provider.Support{Names: names, Fields: []provider.Field{

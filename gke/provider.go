@@ -2,6 +2,7 @@ package gke
 
 import (
 	"github.com/muster/muster/gke/gce"
+	"github.com/muster/muster/gke/internal/gcp"
 	"github.com/muster/muster/provider"
 )
 
@@ -20,7 +21,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 	c.MaxLabels = min(c.MaxLabels, maxLabels)
 	c.MaxGroupSize = 0
 	c.NodeGroups = &provider.Support{
-		Names: provider.TextRule{MaxLength: 40, Pattern: namePattern}, UniqueNames: true,
+		Names: provider.TextRule{MaxLength: 40, Pattern: namePattern, Form: gcp.NameForm}, UniqueNames: true,
 		Fields: []provider.Field{
 			provider.FieldBounds, provider.FieldZones, provider.FieldMaxSurge, provider.FieldMaxUnavailable,
 			provider.FieldProgressDeadline, provider.FieldImage, provider.FieldNetwork, provider.FieldSubnet,

@@ -33,6 +33,8 @@ var (
 	storableText = regexp.MustCompile(`^[^\x{0}-\x{1f}\x{7f}\x{10000}-\x{10FFFF}]*$`)
 )
 
+const nameForm = "letters, digits and inner hyphens, underscores or dots"
+
 // Capabilities implements [provider.Provider]. They include load balancers only
 // if the cloud has Octavia, and data volumes only if it has Cinder.
 func (p *Provider) Capabilities() provider.Capabilities {
@@ -42,7 +44,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			provider.FieldUserData, provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP,
 			provider.FieldPlacement, provider.FieldAdditionalNetworks, provider.FieldBootstrap,
 		},
-		Names: provider.TextRule{MaxLength: 63, Pattern: instanceNames},
+		Names: provider.TextRule{MaxLength: 63, Pattern: instanceNames, Form: nameForm},
 	}
 	if p.session.cinder.available() {
 		instances.Fields = append(instances.Fields, provider.FieldDisks)
@@ -51,13 +53,13 @@ func (p *Provider) Capabilities() provider.Capabilities {
 		Name:         providerName,
 		Instances:    instances,
 		NodeGroups:   groups.Support(instances),
-		LabelKeys:    provider.TextRule{MaxLength: maxText, Pattern: labelKeys},
-		LabelValues:  provider.TextRule{MaxLength: maxText, Pattern: storableText},
+		LabelKeys:    provider.TextRule{MaxLength: maxText, Pattern: labelKeys, Form: "letters, digits, hyphens, underscores, colons, dots and inner spaces"},
+		LabelValues:  provider.TextRule{MaxLength: maxText, Pattern: storableText, Form: "text with no emoji or other character above U+FFFF"},
 		MaxLabels:    100,
 		MaxUserData:  65535 / 4 * 3, // Nova's limit is on the base64 form.
 		MaxGroupSize: groups.MaxSize,
 	}
-	c.NodeGroups.Names = provider.TextRule{MaxLength: maxServerTag - len(tagGroup), Pattern: groupNames}
+	c.NodeGroups.Names = provider.TextRule{MaxLength: maxServerTag - len(tagGroup), Pattern: groupNames, Form: "lower-case " + nameForm}
 	if p.session.octavia.available() {
 		c.LoadBalancers = &provider.Support{
 			Fields: []provider.Field{
@@ -67,7 +69,7 @@ func (p *Provider) Capabilities() provider.Capabilities {
 				provider.FieldBackendInstances, provider.FieldWarmUp, provider.FieldDrain, provider.FieldProxyProtocol,
 				provider.FieldIdleTimeout, provider.FieldOpenFirewall,
 			},
-			Names: provider.TextRule{MaxLength: 128, Pattern: instanceNames},
+			Names: provider.TextRule{MaxLength: 128, Pattern: instanceNames, Form: nameForm},
 		}
 		c.PortMapping = true
 		c.MixedProtocols = true

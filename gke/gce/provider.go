@@ -34,13 +34,13 @@ func (p *Provider) Capabilities() provider.Capabilities {
 			provider.FieldDiskGB, provider.FieldDiskType, provider.FieldPublicIP, provider.FieldSpot, provider.FieldAccelerators,
 			provider.FieldReservation, provider.FieldPlacement, provider.FieldAdditionalNetworks, provider.FieldDisks)
 	}
-	names := provider.TextRule{MaxLength: maxName, Pattern: gcp.NamePattern}
+	names := provider.TextRule{MaxLength: maxName, Pattern: gcp.NamePattern, Form: gcp.NameForm}
 	return provider.Capabilities{
 		Name: providerName,
 		NodeGroups: &provider.Support{
 			Fields: machine(provider.FieldBounds, provider.FieldZones, provider.FieldMaxSurge, provider.FieldMaxUnavailable,
 				provider.FieldManualRollout, provider.FieldProgressDeadline, provider.FieldNodeLabels, provider.FieldTaints),
-			Names:       provider.TextRule{MaxLength: maxGroupName, Pattern: gcp.NamePattern},
+			Names:       provider.TextRule{MaxLength: maxGroupName, Pattern: gcp.NamePattern, Form: gcp.NameForm},
 			UniqueNames: true,
 		},
 		Instances: &provider.Support{Fields: machine(provider.FieldZone, provider.FieldBootstrap), Names: names, UniqueNames: true},
