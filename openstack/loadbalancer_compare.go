@@ -69,6 +69,9 @@ func planListeners(b *balancer, g *graph, want *wantedBalancer) (edits []edit) {
 			edits = append(edits, plan.setMonitor(p)...)
 		}
 	}
+	if b.Provider == ovn {
+		monitorsLast(edits)
+	}
 	return edits
 }
 

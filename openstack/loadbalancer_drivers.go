@@ -3,6 +3,8 @@ package openstack
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/muster/muster/provider"
@@ -82,6 +84,27 @@ func checkOVNListener(l provider.Listener) error {
 
 func notOnOVN(field string) error {
 	return provider.Unsupported(field, "Octavia's OVN driver has no such setting")
+}
+
+// ovn-octavia-provider 3.0.0 crashes if a listener is created while a health check of its protocol
+// exists, which leaves the load balancer in PENDING_UPDATE until an operator resets it. And it keeps
+// the check of a pool that is deleted. Nothing tells a driver's release, so these two avoid both on any.
+
+// monitorsLast moves the edits of monitors after the others.
+func monitorsLast(edits []edit) {
+	slices.SortStableFunc(edits, func(a, b edit) int { return trueFirst(a.kind != kindMonitor, b.kind != kindMonitor) })
+}
+
+// clearWayOnOVN returns the edit, or first the deletion of a monitor that is in its way. A later pass makes that again.
+func clearWayOnOVN(g *graph, e edit) edit {
+	for _, p := range g.pools {
+		addsListener := e.kind == kindListener && e.method == http.MethodPost && e.body["protocol"] == provider.Protocol(p.Protocol)
+		deletesPool := e.kind == kindPool && e.method == http.MethodDelete && e.id == p.ID
+		if p.MonitorID != "" && (addsListener || deletesPool) {
+			return removal(kindMonitor, p.MonitorID, fmt.Sprintf("the health monitor of pool %q, in order to %s", p.Name, e.summary))
+		}
+	}
+	return e
 }
 
 // chooseDriver returns the Octavia driver to ask for, or "" for the cloud's default. Nothing tells which

@@ -33,11 +33,25 @@ type firewallState struct {
 	hasSpec bool
 }
 
-// readFirewall returns nil for a load balancer without OpenFirewall.
-func (v *balancerView) readFirewall(ctx context.Context, w *partsGoal) (*firewallState, error) {
-	if !v.balancer.Tags.flag(tagOpenFirewall) {
-		return nil, nil
+// admit reads the security group, and names the writes that must come before the backends join. The state is nil
+// without OpenFirewall, and while the call reuses backends that it has already found admitted.
+func (v *balancerView) admit(ctx context.Context, w *partsGoal) (*firewallState, [][]provider.Write, error) {
+	known := w.managed && v.lastBackends.admitted
+	if known || !v.balancer.Tags.flag(tagOpenFirewall) {
+		return nil, nil, nil
 	}
+	f, err := v.readFirewall(ctx, w)
+	if err != nil {
+		return nil, nil, err
+	}
+	stages, err := v.widenFirewall(ctx, f)
+	if w.managed {
+		v.lastBackends.admitted = err == nil && len(stages) == 0
+	}
+	return f, stages, err
+}
+
+func (v *balancerView) readFirewall(ctx context.Context, w *partsGoal) (*firewallState, error) {
 	f := &firewallState{backends: w.reached(v.graph), hasSpec: w.spec != nil}
 	sources, err := v.resolver.sourcesOf(ctx, v.balancer, f.backends)
 	if err != nil {
@@ -123,11 +137,9 @@ func (p port) isOf(b backend) bool {
 	return sameServer && p.subnetAt(b.address) != ""
 }
 
-// widenFirewall names the writes that must come before the backends join. f may be nil.
+// widenFirewall names the writes that make the group, give it its rules, and then put it on the backends' ports.
 func (v *balancerView) widenFirewall(ctx context.Context, f *firewallState) ([][]provider.Write, error) {
 	switch {
-	case f == nil:
-		return nil, nil
 	case len(f.groups) == 0 && f.hasSpec:
 		return driverkit.Together(v.createFirewall(v.holder)), nil
 	case len(f.groups) == 0:

@@ -34,6 +34,20 @@ func TestAListenerThatOVNLeavesPendingIsFreed(t *testing.T) {
 	})
 }
 
+func TestOVNGetsNoListenerBesideAMonitor(t *testing.T) {
+	inWorld(t, emu.Config{LBProvider: emu.OVN}, func(w *world) {
+		w.group(groupSpec("web", 1))
+		serving := w.balancer(checkedBalancer(80, 81)).Status.Listeners[0]
+		for _, ports := range [][]int{{80, 81, 82}, {80}, {80, 83}} {
+			spec := checkedBalancer(ports...)
+			lb := w.balancer(spec)
+			requireServing(w, spec, lb, 1)
+			assert.Equal(w, serving, lb.Status.Listeners[0])
+			assert.Equal(w, len(ports), w.count(emu.KindHealthMonitor))
+		}
+	})
+}
+
 func TestAFailedListenerCostsNoOtherItsConnections(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		w.group(groupSpec("web", 1))

@@ -328,21 +328,10 @@ func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBala
 		}
 	}
 
-	mustRead := !w.managed || !v.lastBackends.admitted
-	var security *firewallState
-	if mustRead {
-		var err error
-		if security, err = v.readFirewall(ctx, w); err != nil {
-			return provider.Step{}, err
-		}
-		if stages, err := v.widenFirewall(ctx, security); err != nil || len(stages) > 0 {
-			return provider.Step{Writes: stages}, err
-		}
+	security, stages, err := v.admit(ctx, w)
+	if err != nil || len(stages) > 0 {
+		return provider.Step{Writes: stages}, err
 	}
-	if w.managed {
-		v.lastBackends.admitted = true
-	}
-
 	if edits := planMembers(g, w); len(edits) > 0 {
 		return v.editStep(edits[0], len(edits) > 1), nil
 	}
@@ -369,6 +358,9 @@ func (v *balancerView) finishParts(ctx context.Context, want *wantedBalancer, se
 
 // editStep returns the step that makes an edit. more says that others will follow.
 func (v *balancerView) editStep(e edit, more bool) provider.Step {
+	if v.balancer.Provider == ovn {
+		e = clearWayOnOVN(v.graph, e)
+	}
 	if e.method == http.MethodDelete && v.source != fromCloud {
 		// The part that replaces this one may have ended in ERROR, which a prediction would not show.
 		return provider.Step{}

@@ -57,6 +57,7 @@ func TestIntegrationTraffic(t *testing.T) {
 		{"ChangesOnOVN", "ovn", everyChange, false},
 		{"ChangesOnAmphora", "amphora", everyChange, false},
 		{"NeverListens", "ovn", neverListens, false},
+		{"ChecksOnOVN", "ovn", checksComeAndGo, false},
 		{"Listeners", "amphora", listenerSettings, false},
 	} {
 		if c.short || !testing.Short() {
@@ -74,8 +75,11 @@ type webSite struct {
 	Version, BootSeconds int
 	// Slow is how long every fifth request takes.
 	Slow, ProgressDeadline, IdleTimeout time.Duration
-	SourceRange                         string
-	ProxyProtocol                       provider.ProxyProtocol
+	// Ports all lead to port 8080. Interval is that of their health checks, or zero for none.
+	Ports         []int
+	Interval      time.Duration
+	SourceRange   string
+	ProxyProtocol provider.ProxyProtocol
 
 	// address is the floating IP.
 	address string
@@ -101,17 +105,24 @@ loadBalancers:
     drain: {{.Drain}}
     sourceRanges: [{{.SourceRange}}]
     listeners:
-      - port: 80
+    {{- range .Ports}}
+      - port: {{.}}
         backendPort: 8080
-        healthCheck: {protocol: TCP, interval: 3s, timeout: 2s, threshold: 2}
-        idleTimeout: {{.IdleTimeout}}
-        proxyProtocol: "{{.ProxyProtocol}}"
+        idleTimeout: {{$.IdleTimeout}}
+        proxyProtocol: "{{$.ProxyProtocol}}"
+        {{- with $.Interval}}
+        healthCheck: {protocol: TCP, interval: {{.}}, timeout: 2s, threshold: 2}
+        {{- end}}
+    {{- end}}
     backends: {nodeGroups: [{{.Owner}}]}
     extensions: {openstack: {provider: {{.Driver}}}}
 `))
 
 func newSite(tr *trial, driver string) *webSite {
-	return &webSite{trial: tr, Driver: driver, Size: 3, Version: 1, BootSeconds: 10, Slow: 15 * time.Second, ProgressDeadline: 10 * time.Minute}
+	return &webSite{
+		trial: tr, Driver: driver, Size: 3, Version: 1, BootSeconds: 10,
+		Slow: 15 * time.Second, ProgressDeadline: 10 * time.Minute, Ports: []int{80}, Interval: 3 * time.Second,
+	}
 }
 
 func (s *webSite) Owner() string        { return s.name }
@@ -287,6 +298,27 @@ func neverListens(s *webSite) {
 	s.apply()
 	assert.ElementsMatch(s, old, s.memberNames())
 	s.dropsNothing("After going back to the old template", func() {})
+	s.destroy()
+}
+
+// checksComeAndGo makes each change after which the OVN driver can leave something in PENDING_UPDATE.
+func checksComeAndGo(s *webSite) {
+	s.Size = 1
+	s.Slow = 3 * time.Second
+	s.Ports = []int{80, 81}
+	s.launch()
+	s.dropsNothing("Changing, removing and adding health checks", func() {
+		for _, s.Interval = range []time.Duration{4 * time.Second, 0, 3 * time.Second} {
+			s.apply()
+			s.expectNoChanges()
+		}
+	})
+	s.dropsNothing("Removing and adding a listener", func() {
+		for _, s.Ports = range [][]int{{80}, {80, 82}} {
+			s.apply()
+			s.expectNoChanges()
+		}
+	})
 	s.destroy()
 }
 

@@ -17,7 +17,8 @@ const (
 	// Amphora lacks the algorithm SOURCE_IP_PORT.
 	Amphora LBProvider = "amphora"
 	// OVN has only the algorithm SOURCE_IP_PORT, and lacks allowed_cidrs and HTTP listeners, pools and monitors.
-	// As in ovn-octavia-provider 3.0.0, a change to a monitor leaves its listener in PENDING_UPDATE.
+	// As in ovn-octavia-provider 3.0.0, a change to a monitor leaves its listener in PENDING_UPDATE,
+	// and a listener that is created beside a monitor of its protocol locks the load balancer for ever.
 	OVN LBProvider = "ovn"
 )
 

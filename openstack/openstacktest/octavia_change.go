@@ -96,6 +96,9 @@ func (c *Cloud) removePart(r *record) {
 			c.removePort(port)
 		}
 	case KindPool:
+		if len(r.childrenOf(KindHealthMonitor)) > 0 {
+			r.parent.staleChecks = append(r.parent.staleChecks, r.doc.str("protocol"))
+		}
 		for _, listener := range listenersOf(r) {
 			listener.doc["default_pool_id"] = nil
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -206,8 +207,24 @@ func (c *Cloud) createPart(q *call, kind Kind) *reply {
 	if listener != nil {
 		listener.doc["default_pool_id"] = r.id
 	}
-	c.provision(c.config.Delays.LBChange, parent, r)
+	if crashesOVN(r) {
+		parent.doc["provisioning_status"] = pendingUpdate // For ever.
+	} else {
+		c.provision(c.config.Delays.LBChange, parent, r)
+	}
 	return respond(http.StatusCreated, object{string(kind): c.partView(r)})
+}
+
+// crashesOVN reports that a new part is a listener, and that OVN holds a health check for its protocol.
+// ovn-octavia-provider 3.0.0 then raises an exception and never reports back.
+func crashesOVN(r *record) bool {
+	if r.kind != KindListener || providerOf(r) != OVN {
+		return false
+	}
+	protocol := r.doc.str("protocol")
+	return slices.Contains(r.parent.staleChecks, protocol) || slices.ContainsFunc(r.parent.childrenOf(KindPool), func(pool *record) bool {
+		return pool.doc.str("protocol") == protocol && len(pool.childrenOf(KindHealthMonitor)) > 0
+	})
 }
 
 // parentOf finds where a new part belongs and, for a pool, the listener that it is to serve, if any.

@@ -174,6 +174,8 @@ type record struct {
 	hold     *hold
 	heldAs   string // the status shown during the hold
 	willFail bool   // the change under way ends in ERROR
+	// staleChecks holds the protocols of a load balancer's pools that were deleted with their monitors.
+	staleChecks []string
 }
 
 func (r *record) visibleTo(p *project) bool { return r.project == p || r.public }
