@@ -3,12 +3,14 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"io"
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -321,4 +323,33 @@ func (s *site) rolls(t *testing.T, group *v1alpha1.NodeGroup) {
 
 	// The budget would hold the group's deletion too.
 	require.NoError(t, s.kube.Delete(ctx, freshPod))
+}
+
+// This needs no lab: the command runs on the mock, with the manifests' rights.
+func TestIntegrationFallbackIsReported(t *testing.T) {
+	cluster := kubetest.Start(t, kubetest.Config{CRDPaths: []string{"deploy/crds"}})
+	sample, err := os.ReadFile("sample.yaml")
+	require.NoError(t, err)
+	soldOut := filepath.Join(t.TempDir(), "sample.yaml")
+	require.NoError(t, os.WriteFile(soldOut, bytes.Replace(sample, []byte("machineType: small"), []byte("machineType: unschedulable"), 1), 0o600))
+	cluster.Create(t, "deploy/operator.yaml", "deploy/role.yaml", soldOut)
+	kubetest.StartPod(t, nil, "--cloud=mock", "--owner=demo", "--node-hooks=false", "--leader-elect=false", "--metrics-bind-address=0",
+		"--resync=1s", "--kubeconfig="+cluster.KubeconfigOf(t, "muster-system", "muster-operator"))
+
+	scheme := runtime.NewScheme()
+	require.NoError(t, v1alpha1.AddToScheme(scheme))
+	kube, err := client.New(cluster.Config, client.Options{Scheme: scheme})
+	require.NoError(t, err)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var group v1alpha1.NodeGroup
+		require.NoError(c, kube.Get(t.Context(), client.ObjectKey{Name: "web"}, &group))
+		assert.Equal(c, 3, group.Status.Fallback)
+		var balancer v1alpha1.LoadBalancer
+		require.NoError(c, kube.Get(t.Context(), client.ObjectKey{Name: "web"}, &balancer))
+		require.Len(c, balancer.Status.Listeners, 1)
+		assert.Equal(c, 3, balancer.Status.Listeners[0].Backends)
+		events, err := cluster.Client.CoreV1().Events("").List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.kind=NodeGroup,reason=FellBack"})
+		require.NoError(c, err)
+		assert.NotEmpty(c, events.Items)
+	}, 2*time.Minute, tick)
 }
