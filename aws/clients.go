@@ -141,11 +141,14 @@ func rootElement(body []byte) string {
 	}
 }
 
-// addErrorCodes has a reply that cannot be decoded count as no reply, since a write may have been made.
+// addErrorCodes strips the SDK's wrapping from a classified error. A reply that
+// cannot be decoded counts as no reply, since a write may have been made.
 func addErrorCodes(stack *middleware.Stack) error {
 	handle := func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
 		out, metadata, err := next.HandleInitialize(ctx, in)
-		if _, ok := errors.AsType[*smithy.DeserializationError](err); ok {
+		if classified, ok := errors.AsType[*provider.Error](err); ok {
+			err = classified
+		} else if _, ok := errors.AsType[*smithy.DeserializationError](err); ok {
 			err = &provider.Error{Code: provider.ErrUnavailable, Message: "AWS's reply cannot be decoded", Err: err}
 		}
 		return out, metadata, err
