@@ -26,7 +26,7 @@ func Example_kind() {
 
 func TestCompareNamesEachMiss(t *testing.T) {
 	costs := func(requests int, took time.Duration, mib float64) []measurement {
-		return slices.Repeat([]measurement{{requests: make([]labproxy.Exchange, requests), took: took, peakMiB: mib}}, len(workload()))
+		return slices.Repeat([]measurement{{requests: make([]request, requests), took: took, peakMiB: mib}}, len(openStackSteps()))
 	}
 	peer := costs(80, 10*time.Second, 150)
 	for _, tt := range []struct {
@@ -38,18 +38,18 @@ func TestCompareNamesEachMiss(t *testing.T) {
 		{"a request too many", costs(11, time.Second, 10), []string{"the requests of no change"}},
 		{"slow and large", costs(1, 7*time.Second, 51), []string{"the time of no change", "the time of destroy", "the peak memory"}},
 	} {
-		_, misses := compare(tt.ours, peer)
+		_, misses := compare(openStackSteps(), tt.ours, peer)
 		assert.Equal(t, tt.want, misses, tt.name)
 	}
 }
 
 func TestCheckRefusesAStepThatDidOtherWork(t *testing.T) {
-	create := labproxy.Exchange{Service: "compute", Method: "POST", Path: "/v2.1/servers", Status: 202}
-	refused := labproxy.Exchange{Service: "compute", Method: "POST", Path: "/v2.1/servers", Status: 403}
-	record := labproxy.Exchange{Service: "image", Method: "POST", Path: "/v2/images", Status: 201}
-	assert.NoError(t, check([]labproxy.Exchange{record, create, refused, create}, 1, 3))
-	assert.EqualError(t, check([]labproxy.Exchange{create, refused}, 1, 3), "it left 2 servers, not 3")
-	assert.EqualError(t, check([]labproxy.Exchange{record}, 3, 3), "it made 1 writes with nothing to change")
+	create := openStackRequest(labproxy.Exchange{Service: "compute", Method: "POST", Path: "/v2.1/servers", Status: 202})
+	refused := openStackRequest(labproxy.Exchange{Service: "compute", Method: "POST", Path: "/v2.1/servers", Status: 403})
+	record := openStackRequest(labproxy.Exchange{Service: "image", Method: "POST", Path: "/v2/images", Status: 201})
+	assert.NoError(t, check([]request{record, create, refused, create}, 1, 3))
+	assert.EqualError(t, check([]request{create, refused}, 1, 3), "it left 2 servers, not 3")
+	assert.EqualError(t, check([]request{record}, 3, 3), "it made 1 writes with nothing to change")
 }
 
 func TestMemoryIncludesChildren(t *testing.T) {

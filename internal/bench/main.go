@@ -1,6 +1,6 @@
 // Bench is the program behind hack/bench. It runs one workload on the OpenStack
-// lab through fleet and through OpenTofu, each step in a new process and behind
-// a proxy that counts requests, and holds fleet to its targets.
+// lab or on moto through fleet and through OpenTofu, each step in a new process and
+// behind a proxy that counts requests, and holds fleet to its targets.
 package main
 
 import (
@@ -14,8 +14,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/muster/muster/internal/labproxy"
 )
 
 // step is one part of the workload, with fleet's targets for it.
@@ -24,17 +22,8 @@ type step struct {
 	// size is the number of servers afterwards. Zero destroys everything.
 	size int
 	// fewer is how many times fewer requests fleet must make than OpenTofu, and
-	// share the most of OpenTofu's time that it may take.
+	// share the most of OpenTofu's time that it may take, unless it is zero.
 	fewer, share float64
-}
-
-func workload() []step {
-	return []step{
-		{"create", 20, 3, 1},
-		{"no change", 20, 8, 0.2},
-		{"scale to 30", 30, 5, 0.85},
-		{"destroy", 0, 4, 0.6},
-	}
 }
 
 // memoryShare is the most of OpenTofu's peak memory that fleet may use.
@@ -44,7 +33,7 @@ const memoryShare = 1.0 / 3
 type measurement struct {
 	began    time.Time
 	took     time.Duration
-	requests []labproxy.Exchange
+	requests []request
 	// peakMiB is the memory of all the tool's processes, and largestMiB that of the largest.
 	peakMiB, largestMiB float64
 }
@@ -60,7 +49,8 @@ func run() error {
 	var (
 		fleetPath = flag.String("fleet", "fleet", "the fleet program")
 		tofuPath  = flag.String("tofu", "", "the OpenTofu program; without it only fleet is measured")
-		plugins   = flag.String("plugins", "", "the directory that holds OpenTofu's OpenStack provider")
+		plugins   = flag.String("plugins", "", "the directory that holds OpenTofu's provider")
+		onAWS     = flag.Bool("aws", false, "run on moto, and not on the OpenStack lab")
 		kinds     = flag.Bool("v", false, "list the requests by kind")
 		each      = flag.Bool("vv", false, "list each request")
 	)
@@ -73,16 +63,21 @@ func run() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	proxy, err := labproxy.Start(os.Getenv("OS_CLIENT_CONFIG_FILE"), os.Getenv("OS_CLOUD"), dir)
+	var c cloud
+	if *onAWS {
+		c, err = aws(ctx)
+	} else {
+		c, err = openStack(dir)
+	}
 	if err != nil {
 		return err
 	}
-	defer proxy.Close()
+	defer c.close()
 
 	name := "bench-" + strings.ToLower(rand.Text()[:6])
-	tools := []tool{fleet(*fleetPath, dir, name)}
+	tools := []tool{fleet(c, *fleetPath, dir, name)}
 	if *tofuPath != "" {
-		peer, err := openTofu(ctx, *tofuPath, *plugins, dir, name+"-tofu")
+		peer, err := openTofu(ctx, c, *tofuPath, *plugins, dir, name+"-tofu")
 		if err != nil {
 			return err
 		}
@@ -90,22 +85,22 @@ func run() error {
 	}
 	var results [][]measurement
 	for _, t := range tools {
-		measurements, err := t.measure(ctx, proxy)
+		measurements, err := t.measure(ctx, c)
 		if err != nil {
 			return err
 		}
 		results = append(results, measurements)
 		for i, m := range measurements {
 			if *kinds || *each {
-				fmt.Printf("%s, %s:\n%s\n", t.name, workload()[i].name, listRequests(m, *each))
+				fmt.Printf("%s, %s:\n%s\n", t.name, c.steps[i].name, listRequests(m, *each))
 			}
 		}
 	}
 	if len(results) == 1 {
-		fmt.Print(alone(results[0]))
+		fmt.Print(alone(c.steps, results[0]))
 		return nil
 	}
-	table, misses := compare(results[0], results[1])
+	table, misses := compare(c.steps, results[0], results[1])
 	fmt.Print(table)
 	if len(misses) > 0 {
 		return errors.New("missed: " + strings.Join(misses, "; "))

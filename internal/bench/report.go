@@ -4,31 +4,18 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/muster/muster/internal/labproxy"
 )
-
-var (
-	versionPrefix = regexp.MustCompile(`\A/v[0-9.]+(/[0-9a-f]{32})?`)
-	uuid          = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-)
-
-// kind reads like "compute GET /servers/ID".
-func kind(r labproxy.Exchange) string {
-	return r.Service + " " + r.Method + " " + uuid.ReplaceAllString(versionPrefix.ReplaceAllString(r.Path, ""), "ID")
-}
 
 // listRequests counts a step's requests by kind, or lists each with its start and its length.
 func listRequests(m measurement, each bool) string {
 	var out strings.Builder
 	count := map[string]int{}
-	for _, r := range slices.SortedFunc(slices.Values(m.requests), func(a, b labproxy.Exchange) int { return a.Sent.Compare(b.Sent) }) {
-		count[kind(r)]++
+	for _, r := range slices.SortedFunc(slices.Values(m.requests), func(a, b request) int { return a.sent.Compare(b.sent) }) {
+		count[r.kind]++
 		if each {
-			fmt.Fprintf(&out, "%7.2fs %5.2fs %d %s %s\n", r.Sent.Sub(m.began).Seconds(), r.Took.Seconds(), r.Status, kind(r), r.Query)
+			fmt.Fprintf(&out, "%7.2fs %5.2fs %d %s %s\n", r.sent.Sub(m.began).Seconds(), r.took.Seconds(), r.status, r.kind, r.detail)
 		}
 	}
 	for _, k := range slices.Sorted(maps.Keys(count)) {
@@ -49,25 +36,29 @@ func peak(measurements []measurement) (mib float64) {
 }
 
 // alone returns a Markdown table of fleet's costs.
-func alone(ours []measurement) string {
+func alone(steps []step, ours []measurement) string {
 	table := "| Step | fleet |\n| --- | --- |\n"
-	for i, s := range workload() {
+	for i, s := range steps {
 		table += fmt.Sprintf("| %s | %v |\n", s.name, ours[i])
 	}
 	return table + fmt.Sprintf("\nPeak memory: %.1f MiB.\n", peak(ours))
 }
 
 // compare returns a Markdown table of both tools' costs, and the targets that fleet missed.
-func compare(ours, peer []measurement) (table string, misses []string) {
+func compare(steps []step, ours, peer []measurement) (table string, misses []string) {
 	table = "| Step | OpenTofu | fleet | Times fewer requests (target) | Share of the time (target) |\n| --- | --- | --- | --- | --- |\n"
-	for i, s := range workload() {
+	for i, s := range steps {
 		fewer := float64(len(peer[i].requests)) / float64(len(ours[i].requests))
 		share := ours[i].took.Seconds() / peer[i].took.Seconds()
-		table += fmt.Sprintf("| %s | %v | %v | %.1f (%g) | %.2f (%g) |\n", s.name, peer[i], ours[i], fewer, s.fewer, share, s.share)
+		target := "none"
+		if s.share > 0 {
+			target = fmt.Sprint(s.share)
+		}
+		table += fmt.Sprintf("| %s | %v | %v | %.1f (%g) | %.2f (%s) |\n", s.name, peer[i], ours[i], fewer, s.fewer, share, target)
 		if fewer < s.fewer {
 			misses = append(misses, "the requests of "+s.name)
 		}
-		if share > s.share {
+		if s.share > 0 && share > s.share {
 			misses = append(misses, "the time of "+s.name)
 		}
 	}

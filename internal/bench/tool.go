@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -12,15 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/muster/muster/internal/labproxy"
-)
-
-var (
-	//go:embed fleet.yaml
-	fleetWorkload string
-	//go:embed workload.tf
-	tofuWorkload []byte
 )
 
 // tool is a program that can bring the workload to a size.
@@ -29,25 +19,25 @@ type tool struct {
 	command func(ctx context.Context, size int) *exec.Cmd
 }
 
-func fleet(program, dir, name string) tool {
+func fleet(c cloud, program, dir, name string) tool {
 	return tool{"fleet", func(ctx context.Context, size int) *exec.Cmd {
 		verb := "apply"
 		if size == 0 {
 			verb = "destroy"
 		}
-		cmd := exec.CommandContext(ctx, program, verb, "-f", "-", "--cloud", "openstack://")
+		cmd := exec.CommandContext(ctx, program, verb, "-f", "-", "--cloud", c.url)
 		cmd.Dir = dir
-		cmd.Stdin = strings.NewReader(strings.NewReplacer("NAME", name, "SIZE", strconv.Itoa(size)).Replace(fleetWorkload))
+		cmd.Stdin = strings.NewReader(strings.NewReplacer("NAME", name, "SIZE", strconv.Itoa(size)).Replace(c.forFleet))
 		return cmd
 	}}
 }
 
 // openTofu prepares a working directory, which is not measured.
-func openTofu(ctx context.Context, program, plugins, dir, name string) (tool, error) {
+func openTofu(ctx context.Context, c cloud, program, plugins, dir, name string) (tool, error) {
 	config := filepath.Join(dir, "tofurc")
 	if err := errors.Join(
 		os.WriteFile(config, fmt.Appendf(nil, "provider_installation {\n  filesystem_mirror {\n    path = %q\n  }\n}\n", plugins), 0o600),
-		os.WriteFile(filepath.Join(dir, "workload.tf"), tofuWorkload, 0o600),
+		os.WriteFile(filepath.Join(dir, "workload.tf"), c.forTofu, 0o600),
 	); err != nil {
 		return tool{}, err
 	}
@@ -70,19 +60,19 @@ func openTofu(ctx context.Context, program, plugins, dir, name string) (tool, er
 }
 
 // measure runs the workload. After a failure it destroys what was made.
-func (t tool) measure(ctx context.Context, proxy *labproxy.Proxy) ([]measurement, error) {
+func (t tool) measure(ctx context.Context, c cloud) ([]measurement, error) {
 	var (
 		measurements []measurement
 		size         int
 	)
-	for _, s := range workload() {
+	for _, s := range c.steps {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", t.name, s.name)
-		m, err := t.run(ctx, proxy, s.size)
+		m, err := t.run(ctx, c, s.size)
 		if err == nil {
 			err = check(m.requests, size, s.size)
 		}
 		if err != nil {
-			_, cleanup := t.run(context.WithoutCancel(ctx), proxy, 0)
+			_, cleanup := t.run(context.WithoutCancel(ctx), c, 0)
 			return nil, errors.Join(fmt.Errorf("%s, %s: %w", t.name, s.name, err), cleanup)
 		}
 		measurements = append(measurements, m)
@@ -91,9 +81,9 @@ func (t tool) measure(ctx context.Context, proxy *labproxy.Proxy) ([]measurement
 	return measurements, nil
 }
 
-func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measurement, error) {
+func (t tool) run(ctx context.Context, c cloud, size int) (measurement, error) {
 	cmd := t.command(ctx, size)
-	cmd.Env = append(append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+cmd.Dir), proxy.Env()...)
+	cmd.Env = append(append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+cmd.Dir), c.env...)
 	// Killed, OpenTofu would forget what it has made.
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -107,7 +97,7 @@ func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measure
 	peakMemory := watchMemory(cmd.Process.Pid)
 	err := cmd.Wait()
 	m.took = time.Since(m.began)
-	m.requests = proxy.Take()
+	m.requests = c.take()
 	m.peakMiB = peakMemory()
 	if err != nil {
 		return m, fmt.Errorf("%w\n%s", err, &output)
@@ -119,20 +109,15 @@ func (t tool) run(ctx context.Context, proxy *labproxy.Proxy, size int) (measure
 }
 
 // check makes sure, from the writes that the cloud accepted, that a step did its work.
-func check(requests []labproxy.Exchange, from, to int) error {
+func check(requests []request, from, to int) error {
 	servers := from
 	writes := 0
 	for _, r := range requests {
-		if !r.Write() || r.Status >= 300 {
+		if !r.write || r.status >= 300 {
 			continue
 		}
 		writes++
-		switch kind(r) {
-		case "compute POST /servers":
-			servers++
-		case "compute DELETE /servers/ID":
-			servers--
-		}
+		servers += r.servers
 	}
 	if servers != to {
 		return fmt.Errorf("it left %d servers, not %d", servers, to)
