@@ -36,7 +36,11 @@ func (d *instanceDriver) reconcileParts(ctx context.Context, in *provider.Instan
 	if err != nil {
 		return step, err
 	}
-	step.Writes = driverkit.Together(slices.Concat(ports, d.discardDuplicateVolumes(ctx, h, in))...)
+	volumes, err := d.discardDuplicateVolumes(ctx, h, in)
+	if err != nil {
+		return step, err
+	}
+	step.Writes = driverkit.Together(slices.Concat(ports, volumes)...)
 	if len(step.Writes) > 0 || !in.Spec.Template.PublicIP {
 		return step, nil
 	}

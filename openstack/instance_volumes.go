@@ -308,24 +308,28 @@ func (d *instanceDriver) reclaimKeptVolumes(ctx context.Context, in *provider.In
 
 // discardDuplicateVolumes names the writes that delete what is left when a volume's create timed out, and
 // succeeded after its retry. A volume that was the server's and has been detached stays.
-func (d *instanceDriver) discardDuplicateVolumes(ctx context.Context, h holder, in *provider.Instance) []provider.Write {
+func (d *instanceDriver) discardDuplicateVolumes(ctx context.Context, h holder, in *provider.Instance) ([]provider.Write, error) {
 	if !hasVolumes(in.Spec.Template) || d.withoutDuplicates.Has(in.Status.ID) {
-		return nil
+		return nil, nil
 	}
-	duplicates := slices.DeleteFunc(d.unlikelyVolumes(ctx, h, in.Spec.Name), func(v volume) bool { return v.given() || v.leaving() })
-	if len(duplicates) == 0 && ctx.Err() == nil {
+	held, err := d.unlikelyVolumes(ctx, h, in.Spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	duplicates := slices.DeleteFunc(held, func(v volume) bool { return v.given() || v.leaving() })
+	if len(duplicates) == 0 {
 		d.withoutDuplicates.Set(in.Status.ID, struct{}{})
 	}
-	return d.discardVolumes(duplicates)
+	return d.discardVolumes(duplicates), nil
 }
 
-// unlikelyVolumes is heldVolumes for a call that expects to find nothing to do, and that Cinder's
-// trouble must therefore not stop. Orphans finds the volumes that it misses.
-func (d *instanceDriver) unlikelyVolumes(ctx context.Context, h holder, instance string) []volume {
-	ctx, cancel := context.WithTimeout(ctx, unlikelyVolumesTimeout)
+// unlikelyVolumes is heldVolumes for a call that expects to find nothing to do, and that Cinder's trouble
+// must therefore not stop. It fails only if the context ends. Orphans finds the volumes that it misses.
+func (d *instanceDriver) unlikelyVolumes(ctx context.Context, h holder, instance string) ([]volume, error) {
+	limited, cancel := context.WithTimeout(ctx, unlikelyVolumesTimeout)
 	defer cancel()
-	held, _ := d.heldVolumes(ctx, h, instance)
-	return held
+	held, _ := d.heldVolumes(limited, h, instance)
+	return held, ctx.Err()
 }
 
 // leftVolumes returns the volumes that an instance, or with no name a whole group, has left behind.
@@ -338,8 +342,7 @@ func (d *instanceDriver) leftVolumes(ctx context.Context, h holder, instance str
 	case uses:
 		held, err = d.heldVolumes(ctx, h, instance)
 	case !oneMember || !known:
-		held = d.unlikelyVolumes(ctx, h, instance)
-		err = ctx.Err()
+		held, err = d.unlikelyVolumes(ctx, h, instance)
 	}
 	if errors.Is(err, provider.ErrPermissionDenied) {
 		return nil, nil // Such a user has made none, though Nova may have.
