@@ -67,3 +67,18 @@ func TestTheChartHasTheOperatorsDefinitions(t *testing.T) {
 		assertGenerated(t, filepath.Join("chart/definitions", filepath.Base(path)), read(t, path))
 	}
 }
+
+// The server cannot make up for these. The replays in kube/autoscaler show what they are for.
+func TestClusterAutoscalerHasTheSettingsThatItNeeds(t *testing.T) {
+	example := read(t, "../examples/autoscaler/deploy/cluster-autoscaler.yaml")
+	for _, arg := range []string{
+		"--startup-taint=node.cloudprovider.kubernetes.io/uninitialized",
+		"--balance-similar-node-groups",
+		"--balancing-ignore-label=topology.cinder.csi.openstack.org/zone",
+	} {
+		assert.Contains(t, example, "- "+arg+"\n")
+		assert.Contains(t, read(t, "chart/templates/cluster-autoscaler.yaml"), "- "+arg+"\n")
+	}
+	assert.Contains(t, example, "grpc_timeout: 30s")
+	assert.Contains(t, read(t, "chart/values.yaml"), "grpcTimeout: 30s")
+}
