@@ -116,6 +116,10 @@ type machine struct{ scheme, path string }
 func machineOf(providerID string) (m machine, place string) {
 	scheme, rest, _ := strings.Cut(providerID, "://")
 	place, path, _ := strings.Cut(rest, "/")
+	if zone, id, hasZone := strings.Cut(path, "/"); scheme == "aws" && hasZone {
+		// AWS has its place one step later, as in aws:///ZONE/ID.
+		return machine{scheme, id}, zone
+	}
 	return machine{scheme, path}, place
 }
 
