@@ -64,6 +64,20 @@ func capabilities(t *testing.T) []provider.Capabilities {
 	return all
 }
 
+// explainedApart are the fields for which a plain yes would promise too much.
+var explainedApart = []provider.Field{provider.FieldNodeLabels, provider.FieldTaints, provider.FieldPlacement}
+
+// nodeLabelSupport says how a group's node labels and taints reach its Nodes.
+func nodeLabelSupport(c provider.Capabilities) string {
+	switch {
+	case c.NativeRollouts:
+		return "yes"
+	case c.NodeGroups.Has(provider.FieldBootstrap):
+		return "by `bootstrap`"
+	}
+	return "no"
+}
+
 // supportTable has a row for each set of fields that the same providers honour.
 func supportTable(all []provider.Capabilities) string {
 	row := func(first string, cell func(provider.Capabilities) string) string {
@@ -91,7 +105,7 @@ func supportTable(all []provider.Capabilities) string {
 		)
 		for _, c := range slices.Backward(all) {
 			for _, f := range kind.support(c).Fields {
-				if slices.Contains(known, f) {
+				if slices.Contains(known, f) || slices.Contains(explainedApart, f) {
 					continue
 				}
 				known = append(known, f)
@@ -108,6 +122,8 @@ func supportTable(all []provider.Capabilities) string {
 		}
 	}
 	return table +
+		row("| `nodeLabels` and `taints` reach the Node", nodeLabelSupport) +
+		row("| `placement.policy`", yes(func(c provider.Capabilities) bool { return c.NodeGroups.Has(provider.FieldPlacement) })) +
 		row("| A backend port that differs from the listener's", yes(func(c provider.Capabilities) bool { return c.PortMapping })) +
 		row("| TCP and UDP on one load balancer", yes(func(c provider.Capabilities) bool { return c.MixedProtocols })) +
 		row("| Who rolls a group", func(c provider.Capabilities) string {

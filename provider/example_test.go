@@ -12,7 +12,7 @@ import (
 
 func Example() {
 	ctx := context.Background()
-	cloud := mock.New(mock.Config{Instant: true}) // or openstack.New, gke.New, gce.New, ironcore.New
+	cloud := mock.New(mock.Config{Instant: true}) // or openstack.New, aws.New, gke.New, gce.New, ironcore.New
 	client, err := provider.NewClient(cloud, provider.Options{Owner: "cluster-a"})
 	if err != nil {
 		log.Fatal(err)

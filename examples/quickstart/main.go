@@ -20,7 +20,7 @@ func main() {
 }
 
 func run(ctx context.Context, out io.Writer) error {
-	cloud := mock.New(mock.Config{}) // or openstack.New, gke.New, gce.New, ironcore.New
+	cloud := mock.New(mock.Config{}) // or openstack.New, aws.New, gke.New, gce.New, ironcore.New
 	client, err := provider.NewClient(cloud, provider.Options{
 		Owner:   "quickstart",
 		OnEvent: func(e provider.Event) { fmt.Fprintln(out, "  ", e) },

@@ -21,6 +21,7 @@ func Example() {
 		Owner:        "cluster-a",
 		Ready:        hooks.Ready,
 		BeforeRemove: hooks.BeforeRemove,
+		Healthy:      hooks.Healthy,
 	})
 	if err != nil {
 		log.Fatal(err)
