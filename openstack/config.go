@@ -49,7 +49,12 @@ type Config struct {
 	// administrator: a server on an external network that is not shared, and one
 	// that boots from an image on a flavor with no disk. The role admin implies it.
 	Privileged bool
+	// Servers, if set, adjusts how servers are created and reported.
+	Servers *ServerConfig
+}
 
+// ServerConfig holds the settings that apply to every server.
+type ServerConfig struct {
 	// InternalNetworks, if set, names the only networks that give a server its
 	// internal addresses, in that order. ExternalNetworks names those whose fixed
 	// addresses are external. Floating IPs always are, and so by default are the
@@ -63,6 +68,8 @@ type Config struct {
 	// one server, and for several at once, so it must do nothing but set the options.
 	BeforeCreate func(provider.InstanceSpec, *ServerOptions) error
 }
+
+func (c Config) servers() *ServerConfig { return cmp.Or(c.Servers, &ServerConfig{}) }
 
 // Endpoints are the URLs of services, with or without the API version. One that
 // is empty comes from the credentials or the catalog.
@@ -95,18 +102,18 @@ func (c Config) credentials() (*credentials.Credentials, error) {
 	return creds, nil
 }
 
-func (c Config) addressRules(creds *credentials.Credentials) (addressRules, error) {
+func (c *ServerConfig) addressRules(creds *credentials.Credentials) (addressRules, error) {
 	if len(c.InternalNetworks)+len(c.ExternalNetworks) == 0 {
 		return addressRules{alsoInternal: creds.InternalNetworks, external: creds.ExternalNetworks}, nil
 	}
 	for _, name := range c.ExternalNetworks {
 		if slices.Contains(c.InternalNetworks, name) {
-			return addressRules{}, provider.Invalid("Config.ExternalNetworks", "%q is also one of InternalNetworks", name)
+			return addressRules{}, provider.Invalid("Config.Servers.ExternalNetworks", "%q is also one of InternalNetworks", name)
 		}
 	}
 	for _, name := range slices.Concat(c.InternalNetworks, c.ExternalNetworks) {
 		if name == "" || uuidPattern.MatchString(name) {
-			return addressRules{}, provider.Invalid("Config", "InternalNetworks and ExternalNetworks hold names, since Nova shows no IDs, and %q is not one", name)
+			return addressRules{}, provider.Invalid("Config.Servers", "InternalNetworks and ExternalNetworks hold names, since Nova shows no IDs, and %q is not one", name)
 		}
 	}
 	return addressRules{internal: slices.Clone(c.InternalNetworks), external: slices.Clone(c.ExternalNetworks)}, nil
@@ -138,7 +145,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules, err := config.addressRules(creds)
+	rules, err := config.servers().addressRules(creds)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +159,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	}
 	p.instances = &instanceDriver{
 		session: s, resolver: p.resolver,
-		regionalIDs: config.RegionalProviderIDs, addressRules: rules, beforeCreate: config.BeforeCreate,
+		regionalIDs: config.RegionalProviderIDs, addressRules: rules, beforeCreate: config.servers().BeforeCreate,
 		deletions:         expiring.New[string, deletion](keepDeletions),
 		withoutDuplicates: expiring.New[string, struct{}](checkDuplicatesEvery),
 		ownPorts:          map[holder]bool{}, usesVolumes: map[holder]bool{}, locked: map[string]bool{},

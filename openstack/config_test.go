@@ -31,7 +31,7 @@ func TestBadConfigs(t *testing.T) {
 		code  provider.Code
 		field string
 	}{
-		"two logins":          {func(c *Config) { c.Cloud = "prod" }, invalid, "Config"},
+		"two logins":          {func(c *Config) { c.Cloud = "prod" }, invalid, "Config.Servers"},
 		"unknown interface":   {func(c *Config) { c.Interface = "private" }, invalid, "Config.Interface"},
 		"unknown region":      {func(c *Config) { c.Region = "RegionTwo" }, invalid, "Config.Region"},
 		"no scheme":           {func(c *Config) { c.Auth.IdentityEndpoint = "keystone:5000" }, invalid, "Config.Auth"},
@@ -231,14 +231,13 @@ func TestBadNetworkSettingsAreRefusedBeforeLoggingIn(t *testing.T) {
 		internal, external []string
 		field              string
 	}{
-		{[]string{"a"}, []string{"a"}, "Config.ExternalNetworks"},
-		{[]string{""}, nil, "Config"},
-		{nil, []string{"00000000-0000-4000-8000-000000000000"}, "Config"},
+		{[]string{"a"}, []string{"a"}, "Config.Servers.ExternalNetworks"},
+		{[]string{""}, nil, "Config.Servers"},
+		{nil, []string{"00000000-0000-4000-8000-000000000000"}, "Config.Servers"},
 	} {
 		cloud := emu.New(emu.Config{})
 		config := configFor(cloud, emu.Demo)
-		config.InternalNetworks = c.internal
-		config.ExternalNetworks = c.external
+		config.Servers = &ServerConfig{InternalNetworks: c.internal, ExternalNetworks: c.external}
 		_, err := New(t.Context(), config)
 		requireField(t, err, provider.ErrInvalid, c.field)
 		assert.Empty(t, cloud.Requests())

@@ -13,7 +13,7 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// ServerOptions are what [Config.BeforeCreate] may add to the request that creates a server.
+// ServerOptions are what [ServerConfig.BeforeCreate] may add to the request that creates a server.
 type ServerOptions struct {
 	Description string
 	// Hostname is the one that the guest is told. It needs Nova 2.90.

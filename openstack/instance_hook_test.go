@@ -28,7 +28,7 @@ func everyServerOption(spec provider.InstanceSpec, o *ServerOptions) error {
 
 func TestBeforeCreateAddsToTheRequest(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
-		w.reconfigure(func(c *Config) { c.BeforeCreate = everyServerOption })
+		w.reconfigure(func(c *Config) { c.Servers = &ServerConfig{BeforeCreate: everyServerOption} })
 		sent := w.during(func() { w.instance(bastion()) }).to(http.MethodPost, "/servers")[0]
 		for _, want := range []string{
 			`"description":"a jump host"`, `"hostname":"host-bastion"`, `"tags":["billing","muster.owner=cluster-a"]`,
@@ -61,7 +61,8 @@ func TestBeforeCreateMayNotContradictTheSpec(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, emu.Config{}, func(w *world) {
 				w.reconfigure(func(config *Config) {
-					config.BeforeCreate = func(_ provider.InstanceSpec, o *ServerOptions) error {
+					config.Servers = &ServerConfig{}
+					config.Servers.BeforeCreate = func(_ provider.InstanceSpec, o *ServerOptions) error {
 						*o = c.options
 						return c.err
 					}

@@ -126,8 +126,7 @@ func TestTheTypesAndOrderOfAddresses(t *testing.T) {
 			inWorld(t, emu.Config{}, func(w *world) {
 				w.addSharedExternalNetwork()
 				w.reconfigure(func(config *Config) {
-					config.InternalNetworks = c.internal
-					config.ExternalNetworks = c.external
+					config.Servers = &ServerConfig{InternalNetworks: c.internal, ExternalNetworks: c.external}
 				})
 				spec := publicBastion()
 				spec.Template.Network = "secondary"

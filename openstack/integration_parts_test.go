@@ -171,7 +171,7 @@ func TestIntegrationAServersMovedFloatingIPStays(t *testing.T) {
 func TestIntegrationADataVolumeBesideAnImageAndBeforeCreate(t *testing.T) {
 	t.Parallel()
 	config := labConfig()
-	config.BeforeCreate = everyServerOption
+	config.Servers = &ServerConfig{BeforeCreate: everyServerOption}
 	client, o := labClientWith(t, config)
 	spec := bastion()
 	spec.Template.Disks = []provider.Disk{{SizeGB: 1}}
