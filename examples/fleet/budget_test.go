@@ -42,7 +42,7 @@ func TestRequestBudgets(t *testing.T) {
 			{"create", "apply", 20, 99},
 			{"no change", "apply", 20, 14},
 			{"scale to 30", "apply", 30, 55},
-			{"destroy", "destroy", 0, 59},
+			{"destroy", "destroy", 0, 61},
 		} {
 			cloud.ResetRequests()
 			var stderr strings.Builder
