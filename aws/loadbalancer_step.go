@@ -221,8 +221,13 @@ func (v *balancerView) tagWrites(want notes, marks provider.Marks) ([]provider.W
 func (v *balancerView) frontendWrites(have, want layout) (writes []provider.Write) {
 	arn := v.main.LoadBalancerArn
 	if !slices.Equal(have.subnets, want.subnets) {
-		writes = append(writes, driverkit.Write(fmt.Sprint("set the subnets to ", want.subnets), func(ctx context.Context) error {
-			return errorOf(v.elb.SetSubnets(ctx, &elb.SetSubnetsInput{LoadBalancerArn: arn, Subnets: want.subnets}))
+		// A zone cannot go from one subnet to another in one request, so subnets are removed first.
+		subnets := slices.DeleteFunc(slices.Clone(have.subnets), func(id string) bool { return !slices.Contains(want.subnets, id) })
+		if len(subnets) == len(have.subnets) {
+			subnets = want.subnets
+		}
+		writes = append(writes, driverkit.Write(fmt.Sprint("set the subnets to ", subnets), func(ctx context.Context) error {
+			return errorOf(v.elb.SetSubnets(ctx, &elb.SetSubnetsInput{LoadBalancerArn: arn, Subnets: subnets}))
 		}))
 	}
 	if groups := v.securityGroupsFor(want); !slices.Equal(slices.Sorted(slices.Values(v.main.SecurityGroups)), groups) {

@@ -170,6 +170,11 @@ func TestSubnets(t *testing.T) {
 		spec.Extensions = provider.Extend(LoadBalancerExtension{Subnets: []string{"private-a", "private-b"}})
 		s.readOnly(func() { must(s.LoadBalancers.Ensure(t.Context(), spec))(t) })
 
+		spec.Extensions = provider.Extend(LoadBalancerExtension{Subnets: []string{"private-a", "public-b"}})
+		moved := must(s.LoadBalancers.Ensure(t.Context(), spec))(t)
+		assert.Equal(t, found.Status.ID, moved.Status.ID, "a zone changes its subnet in place")
+		assert.NotEqual(t, found.Spec.Extensions, moved.Spec.Extensions)
+
 		spec.Extensions = nil
 		spec.Subnet = "private-a"
 		assert.Equal(t, found.Status.ID, must(s.LoadBalancers.Ensure(t.Context(), spec))(t).Status.ID, "a zone is given up in place")
