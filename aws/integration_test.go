@@ -161,10 +161,11 @@ func TestIntegrationFleetOnMoto(t *testing.T) {
 		require.ElementsMatch(t, running, targets)
 	}
 
-	first, second := 20, 30
+	first := 20
 	if testing.Short() {
-		first, second = 2, 3
+		first = 2
 	}
+	second := first * 3 / 2
 	fleet("apply", first, "t3.small")
 	requireServing(first, "t3.small")
 	require.Empty(t, fleet("apply", first, "t3.small"))
