@@ -31,7 +31,7 @@ func TestBadConfigs(t *testing.T) {
 		code  provider.Code
 		field string
 	}{
-		"two logins":          {func(c *Config) { c.Cloud = "prod" }, invalid, "Config.Servers"},
+		"two logins":          {func(c *Config) { c.Cloud = "prod" }, invalid, "Config"},
 		"unknown interface":   {func(c *Config) { c.Interface = "private" }, invalid, "Config.Interface"},
 		"unknown region":      {func(c *Config) { c.Region = "RegionTwo" }, invalid, "Config.Region"},
 		"no scheme":           {func(c *Config) { c.Auth.IdentityEndpoint = "keystone:5000" }, invalid, "Config.Auth"},
