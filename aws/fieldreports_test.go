@@ -70,7 +70,7 @@ func TestAnotherTypeAfterAStockoutHasAnotherToken(t *testing.T) {
 // https://github.com/hashicorp/terraform-provider-aws/issues/43193
 func TestAStockoutWithStatus500IsNotRetried(t *testing.T) {
 	onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
-		s.cloud.RunOutOf(awstest.Shortage{Zone: awstest.ZoneA})
+		s.cloud.SellOut(awstest.SellOut{Zone: awstest.ZoneA})
 		start := time.Now()
 		sent := s.requests(func() {
 			assert.ErrorIs(t, errorOf(s.Instances.Ensure(t.Context(), instanceSpec())), provider.ErrOutOfCapacity)

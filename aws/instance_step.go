@@ -48,7 +48,7 @@ func oneWrite(verb string, in *provider.Instance, waiting string, do func(contex
 func (d *instances) delete(in *provider.Instance) provider.Step {
 	switch in.Status.State {
 	case provider.StateDeleting:
-		return driverkit.Settle(in, "", describeInstance(in.Spec.Name))
+		return driverkit.WaitStep(in, "", describeInstance(in.Spec.Name))
 	case provider.StateFailed:
 		return oneWrite("dismiss the failed", in, "", func(ctx context.Context) error { return d.dismiss(ctx, in.Status.ID) })
 	}
@@ -88,7 +88,7 @@ func (d *instances) power(in *provider.Instance, want provider.State) provider.S
 			return errorOf(d.ec2.StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: ids}))
 		})
 	}
-	return driverkit.Settle(in, want, describeInstance(in.Spec.Name))
+	return driverkit.WaitStep(in, want, describeInstance(in.Spec.Name))
 }
 
 // label tags those of the instance and its interfaces that lack one of the labels.

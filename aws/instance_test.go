@@ -187,7 +187,7 @@ func TestAdoptionComparesTheRealDisks(t *testing.T) {
 func TestALaunchThatDiesWhilePending(t *testing.T) {
 	t.Run("fails an instance, which can then be deleted", func(t *testing.T) {
 		onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
-			s.cloud.RunOutOf(awstest.Shortage{Late: true})
+			s.cloud.SellOut(awstest.SellOut{Late: true})
 			require.ErrorIs(t, errorOf(s.Instances.Ensure(t.Context(), richInstance())), provider.ErrOutOfCapacity)
 			assert.True(t, must(s.Instances.GetByName(t.Context(), "solo"))(t).Status.NeverRan)
 			require.NoError(t, s.Instances.Delete(t.Context(), "solo"))
@@ -197,7 +197,7 @@ func TestALaunchThatDiesWhilePending(t *testing.T) {
 	})
 	t.Run("can be deleted though EC2 will not tag it", func(t *testing.T) {
 		onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
-			s.cloud.RunOutOf(awstest.Shortage{Late: true})
+			s.cloud.SellOut(awstest.SellOut{Late: true})
 			require.ErrorIs(t, errorOf(s.Instances.Ensure(t.Context(), instanceSpec())), provider.ErrOutOfCapacity)
 			s.cloud.Fail("CreateTags", 100, awstest.Error{Status: 400, Code: "InvalidInstanceID.NotFound"})
 			require.NoError(t, s.Instances.Delete(t.Context(), "solo"))
@@ -205,7 +205,7 @@ func TestALaunchThatDiesWhilePending(t *testing.T) {
 	})
 	t.Run("makes a group back off, and recover", func(t *testing.T) {
 		onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
-			restore := s.cloud.RunOutOf(awstest.Shortage{Late: true})
+			restore := s.cloud.SellOut(awstest.SellOut{Late: true})
 			sent := s.requests(func() {
 				assert.ErrorIs(t, errorOf(s.NodeGroups.Ensure(t.Context(), groupSpec(2))), provider.ErrOutOfCapacity)
 			})
@@ -222,28 +222,28 @@ func TestALaunchThatDiesWhilePending(t *testing.T) {
 func TestFallback(t *testing.T) {
 	for _, tt := range []struct {
 		name       string
-		shortage   awstest.Shortage
+		shortage   awstest.SellOut
 		zones      []string
 		fallback   provider.Fallback
 		wantZone   string
 		wantChoice int
 	}{
 		{
-			name: "from spot to on-demand", shortage: awstest.Shortage{SpotOnly: true}, zones: []string{awstest.ZoneA},
+			name: "from spot to on-demand", shortage: awstest.SellOut{SpotOnly: true}, zones: []string{awstest.ZoneA},
 			fallback: provider.Fallback{Alternatives: []provider.Alternative{{Spot: new(false)}}}, wantZone: awstest.ZoneA, wantChoice: 1,
 		},
 		{
-			name: "after a launch that dies", shortage: awstest.Shortage{InstanceType: "g5.xlarge", Late: true}, zones: []string{awstest.ZoneA},
+			name: "after a launch that dies", shortage: awstest.SellOut{MachineType: "g5.xlarge", Late: true}, zones: []string{awstest.ZoneA},
 			fallback: provider.Fallback{Alternatives: []provider.Alternative{{MachineType: "t3.small"}}}, wantZone: awstest.ZoneA, wantChoice: 1,
 		},
 		{
-			name: "from a zone that lacks the type", shortage: awstest.Shortage{Zone: awstest.ZoneB}, zones: []string{awstest.ZoneA, awstest.ZoneC},
+			name: "from a zone that lacks the type", shortage: awstest.SellOut{Zone: awstest.ZoneB}, zones: []string{awstest.ZoneA, awstest.ZoneC},
 			fallback: provider.Fallback{OtherZones: true}, wantZone: awstest.ZoneA,
 		},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
-				s.cloud.RunOutOf(tt.shortage)
+				s.cloud.SellOut(tt.shortage)
 				spec := groupSpec(2)
 				spec.Zones = tt.zones
 				spec.Template.MachineType = "g5.xlarge"

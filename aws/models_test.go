@@ -167,7 +167,7 @@ func TestRequestsAndRepliesFitTheModels(t *testing.T) {
 			}
 			request := must(io.ReadAll(req.Body))(t)
 			req.Body = io.NopCloser(bytes.NewReader(request))
-			resp := must(s.cloud.RoundTrip(req))(t) //nolint:bodyclose // The caller's to close.
+			resp := must(s.cloud.RoundTrip(req))(t)
 			reply := must(io.ReadAll(resp.Body))(t)
 			resp.Body = io.NopCloser(bytes.NewReader(reply))
 			if resp.StatusCode == http.StatusOK {

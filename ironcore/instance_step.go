@@ -22,7 +22,7 @@ func (d *instances) Next(ctx context.Context, goal provider.InstanceGoal) (provi
 	case goal.Current == nil:
 		return d.createStep(ctx, goal)
 	case goal.Spec == nil && goal.Power == "" && goal.Labels == nil:
-		return driverkit.Settle(goal.Current, "", describeMachine(goal.Current.Spec.Name)), nil
+		return driverkit.WaitStep(goal.Current, "", describeMachine(goal.Current.Spec.Name)), nil
 	}
 
 	// Look in the scope that Current was read in, so that this costs no request.
@@ -95,7 +95,7 @@ func (d *instances) updateStep(ctx context.Context, m *machine, goal provider.In
 	interfaces, own := d.relabel(m, goal)
 	step.Writes = driverkit.InOrder(append(repairs, interfaces...), own)
 	step.Accepted = len(own) == 0
-	step.Waiting = driverkit.Settle(goal.Current, "", describeMachine(m.Name)).Waiting
+	step.Waiting = driverkit.WaitStep(goal.Current, "", describeMachine(m.Name)).Waiting
 	return step, nil
 }
 
@@ -165,7 +165,7 @@ func (d *instances) addLabels(m *machine, labels map[string]string) provider.Ste
 	return step
 }
 
-// power starts or stops a machine. Unlike in [driverkit.Settle], the goal is accepted once the Machine's
+// power starts or stops a machine. Unlike in [driverkit.WaitStep], the goal is accepted once the Machine's
 // spec has the wanted power, since its state stays as it was until IronCore has acted.
 func (d *instances) power(m *machine, to provider.State) provider.Step {
 	power := api.PowerOn

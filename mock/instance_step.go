@@ -30,7 +30,7 @@ func (d instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (p
 	case goal.Power != "":
 		return d.power(goal), nil
 	}
-	return driverkit.Settle(in, "", "the instance"), nil
+	return driverkit.WaitStep(in, "", "the instance"), nil
 }
 
 func (d instanceDriver) label(goal provider.InstanceGoal) provider.Step {
@@ -54,7 +54,7 @@ func (d instanceDriver) power(goal provider.InstanceGoal) provider.Step {
 	case goal.Power == provider.StateStopped && state == provider.StateRunning:
 		return d.writeStep(goal, UpdateInstance, "stop", "the instance to stop", apply)
 	}
-	return driverkit.Settle(goal.Current, goal.Power, "the instance")
+	return driverkit.WaitStep(goal.Current, goal.Power, "the instance")
 }
 
 func (d instanceDriver) create(ctx context.Context, goal provider.InstanceGoal) (provider.Step, error) {
@@ -133,7 +133,7 @@ func (d instanceDriver) update(ctx context.Context, goal provider.InstanceGoal) 
 		return provider.Step{Changes: changes, Replaces: true}, nil
 	}
 	if len(changes) == 0 && in.Owner != "" {
-		return driverkit.Settle(in, "", "the instance"), nil
+		return driverkit.WaitStep(in, "", "the instance"), nil
 	}
 
 	step := d.writeStep(goal, UpdateInstance, "update", "", func(m *machine) error {

@@ -34,14 +34,14 @@ func (d *instanceDriver) Next(ctx context.Context, goal provider.InstanceGoal) (
 
 // inMotion is what to wait for while a server is between states, or "".
 func inMotion(in *provider.Instance) string {
-	return driverkit.Settle(in, "", fmt.Sprintf("server %q", in.Spec.Name)).Waiting
+	return driverkit.WaitStep(in, "", fmt.Sprintf("server %q", in.Spec.Name)).Waiting
 }
 
 // power names the write that starts or stops a server.
 func (d *instanceDriver) power(ctx context.Context, in *provider.Instance, want provider.State) (provider.Step, error) {
 	// Nova refuses to start or stop a server that is so already, or is on its way.
 	if state := in.Status.State; state == want || inMotion(in) != "" {
-		// Unlike [driverkit.Settle], this does not take a pending server to be starting:
+		// Unlike [driverkit.WaitStep], this does not take a pending server to be starting:
 		// one that is being resized or rebuilt goes back to SHUTOFF if it was stopped.
 		stopping := state == provider.StateStopping && want == provider.StateStopped
 		return provider.Step{Waiting: inMotion(in), Accepted: state == want || stopping}, nil

@@ -115,7 +115,7 @@ func (c *Cloud) seed() {
 		{"g5.xlarge", 4, 16384, intel, &gpuInfo{"NVIDIA", "A10G", 1}, zones()[:2]},
 		{"p4d.24xlarge", 96, 1179648, intel, &gpuInfo{"NVIDIA", "A100", 8}, zones()},
 	}
-	c.shortages = []*Shortage{{InstanceType: "p4d.24xlarge"}}
+	c.shortages = []*SellOut{{MachineType: "p4d.24xlarge"}}
 	c.addImage("al2023-ami-kernel-default-x86_64", "137112412989").Alias = "amazon"
 	c.addImage(Image, Account)
 	c.addImage(Image, "999999999999")

@@ -86,7 +86,7 @@ type Cloud struct {
 	balancers   []*balancer
 	pools       []*targetGroup
 	objects     map[string]object
-	shortages   []*Shortage
+	shortages   []*SellOut
 	quota       int
 	hiddenZones map[string]bool
 }

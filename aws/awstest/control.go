@@ -65,16 +65,16 @@ func (c *Cloud) Fail(action string, times int, err Error) {
 	c.faults = append(c.faults, fault{action, times, err})
 }
 
-// Shortage is a lack of capacity. A field that is unset matches every launch.
-type Shortage struct {
-	InstanceType, Zone string
-	SpotOnly           bool
+// SellOut is a lack of capacity. A field that is unset matches every launch.
+type SellOut struct {
+	MachineType, Zone string
+	SpotOnly          bool
 	// Late has the launch accepted, and the instance terminated while it is pending.
 	Late bool
 }
 
-func (s *Shortage) covers(in *instance) bool {
-	sameType := s.InstanceType == "" || s.InstanceType == in.Type
+func (s *SellOut) covers(in *instance) bool {
+	sameType := s.MachineType == "" || s.MachineType == in.Type
 	sameZone := s.Zone == "" || s.Zone == in.Zone
 	return sameType && sameZone && (!s.SpotOnly || in.Lifecycle == "spot")
 }
@@ -87,8 +87,8 @@ func (c *Cloud) undo(change func()) func() {
 	}
 }
 
-// RunOutOf makes launches fail until restore is called.
-func (c *Cloud) RunOutOf(s Shortage) (restore func()) {
+// SellOut makes launches fail until restore is called.
+func (c *Cloud) SellOut(s SellOut) (restore func()) {
 	defer c.lock()()
 	c.shortages = append(c.shortages, &s)
 	return c.undo(func() { remove(&c.shortages, &s) })
@@ -124,8 +124,8 @@ func (c *Cloud) HideInstance(id string) (restore func()) {
 	return c.undo(func() { in.hidden = false })
 }
 
-// SetHealthy says whether an instance passes health checks. At first it does.
-func (c *Cloud) SetHealthy(id string, healthy bool) {
+// SetHealth says whether an instance passes health checks. At first it does.
+func (c *Cloud) SetHealth(id string, healthy bool) {
 	defer c.lock()()
 	c.mustFind(id).unhealthy = !healthy
 }

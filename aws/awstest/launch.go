@@ -136,7 +136,7 @@ func outOfStock(r launchRequest) *Error {
 
 func (c *Cloud) launch(r launchRequest) (*instance, *Error) {
 	in := r.newInstance()
-	shortage := find(c.shortages, func(s *Shortage) bool { return s.covers(in) })
+	shortage := find(c.shortages, func(s *SellOut) bool { return s.covers(in) })
 	var (
 		nicTags, volumeTags tagSet
 		errs                [3]*Error

@@ -34,7 +34,7 @@ func (d instances) Next(ctx context.Context, goal provider.InstanceGoal) (provid
 	case goal.Labels != nil:
 		return d.label(ctx, current, goal.Labels)
 	}
-	return driverkit.Settle(current, "", "the instance"), nil
+	return driverkit.WaitStep(current, "", "the instance"), nil
 }
 
 func (d instances) power(ctx context.Context, current *provider.Instance, want provider.State) (provider.Step, error) {
@@ -42,7 +42,7 @@ func (d instances) power(ctx context.Context, current *provider.Instance, want p
 	zone := current.Status.Zone
 	id := current.Status.ID
 	if state == want || (state != provider.StateRunning && state != provider.StateStopped) {
-		return driverkit.Settle(current, want, "the instance"), nil
+		return driverkit.WaitStep(current, want, "the instance"), nil
 	}
 	machine, err := d.machine(ctx, current.Status.ProviderID)
 	if err != nil {

@@ -53,7 +53,7 @@ func (d instances) update(ctx context.Context, goal provider.InstanceGoal) (prov
 	have.Extensions = provider.Extend(haveExtension)
 	want.Extensions = provider.Extend(wantExtension)
 
-	step := driverkit.Settle(current, "", "the instance")
+	step := driverkit.WaitStep(current, "", "the instance")
 	step.Changes = provider.Diff(have, want)
 	if slices.ContainsFunc(step.Changes, needsNewMachine) {
 		return provider.Step{Changes: step.Changes, Replaces: true}, nil

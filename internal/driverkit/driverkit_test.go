@@ -46,7 +46,7 @@ func TestOverlay(t *testing.T) {
 	}
 }
 
-func TestSettle(t *testing.T) {
+func TestWaitStep(t *testing.T) {
 	for _, tt := range []struct {
 		state, power provider.State
 		want         provider.Step
@@ -61,7 +61,7 @@ func TestSettle(t *testing.T) {
 		{provider.StateDeleting, "", provider.Step{Accepted: true, Waiting: "it to go"}},
 	} {
 		in := &provider.Instance{Status: provider.InstanceStatus{State: tt.state}}
-		assert.Equal(t, tt.want, Settle(in, tt.power, "it"), "%s, wanted %q", tt.state, tt.power)
+		assert.Equal(t, tt.want, WaitStep(in, tt.power, "it"), "%s, wanted %q", tt.state, tt.power)
 	}
 }
 

@@ -44,11 +44,11 @@ func diskMeets(have, want provider.Disk) bool {
 	return have == want
 }
 
-// Settle returns the step for an instance that needs no write now. It waits
+// WaitStep returns the step for an instance that needs no write now. It waits
 // while the instance is in motion. power is the state that the goal asks for,
 // if any: the goal is accepted unless the instance is, or is heading, elsewhere.
 // what names the instance, as in `server "web"`.
-func Settle(in *provider.Instance, power provider.State, what string) provider.Step {
+func WaitStep(in *provider.Instance, power provider.State, what string) provider.Step {
 	var step provider.Step
 	heading := in.Status.State
 	switch heading {
