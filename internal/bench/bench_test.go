@@ -28,7 +28,7 @@ func TestCompareNamesEachMiss(t *testing.T) {
 	costs := func(requests int, took time.Duration, mib float64) []measurement {
 		return slices.Repeat([]measurement{{requests: make([]request, requests), took: took, peakMiB: mib}}, len(openStackSteps()))
 	}
-	peer := costs(80, 10*time.Second, 150)
+	peer := costs(100, 10*time.Second, 150)
 	for _, tt := range []struct {
 		name string
 		ours []measurement

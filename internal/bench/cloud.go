@@ -50,10 +50,10 @@ type request struct {
 
 func openStackSteps() []step {
 	return []step{
-		{"create", 20, 3, 1},
-		{"no change", 20, 8, 0.2},
-		{"scale to 30", 30, 5, 0.85},
-		{"destroy", 0, 4, 0.6},
+		{"create", 20, 4, 0.8},
+		{"no change", 20, 10, 0.2},
+		{"scale to 30", 30, 5.5, 0.8},
+		{"destroy", 0, 5.5, 0.6},
 	}
 }
 
