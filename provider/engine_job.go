@@ -36,33 +36,34 @@ type order struct {
 }
 
 // task is the part of a job that depends on the kind of resource. The methods
-// are in the order in which a pass calls them.
+// are in the order in which a pass calls them. Their names are capitalised since the
+// check for unused code does not follow other methods through a generic interface.
 type task[R, G any] interface {
-	// meanwhile takes the place of a pass while one of the resource's operations is under way.
-	meanwhile(context.Context)
-	// beforeRead begins a pass. An error from it ends the pass before the read.
-	beforeRead(context.Context) error
-	// read asks the driver for a view of the resource.
-	read(context.Context) (View[R, G], error)
-	// buildGoal says what is wanted of the resource as it is now. current may be nil.
-	buildGoal(ctx context.Context, current *R) (G, error)
-	// gate returns those of a stage's writes that may be made now, and why the others may not.
-	gate(ctx context.Context, step Step, stage []Write) ([]Write, error)
-	// inputs identifies what the driver was told in this pass besides the goal.
-	inputs() string
-	// finish does what belongs to the call beyond the driver's step, in a pass
+	// Meanwhile takes the place of a pass while one of the resource's operations is under way.
+	Meanwhile(context.Context)
+	// BeforeRead begins a pass. An error from it ends the pass before the read.
+	BeforeRead(context.Context) error
+	// Read asks the driver for a view of the resource.
+	Read(context.Context) (View[R, G], error)
+	// BuildGoal says what is wanted of the resource as it is now. current may be nil.
+	BuildGoal(ctx context.Context, current *R) (G, error)
+	// Gate returns those of a stage's writes that may be made now, and why the others may not.
+	Gate(ctx context.Context, step Step, stage []Write) ([]Write, error)
+	// Inputs identifies what the driver was told in this pass besides the goal.
+	Inputs() string
+	// Finish does what belongs to the call beyond the driver's step, in a pass
 	// that has nothing more to write. It is ErrInProgress until that is done.
-	finish(context.Context, Step) error
+	Finish(context.Context, Step) error
 }
 
 // plainTask gives a task the methods that it has no use for.
 type plainTask struct{}
 
-func (plainTask) meanwhile(context.Context)          {}
-func (plainTask) beforeRead(context.Context) error   { return nil }
-func (plainTask) inputs() string                     { return "" }
-func (plainTask) finish(context.Context, Step) error { return nil }
-func (plainTask) gate(_ context.Context, _ Step, stage []Write) ([]Write, error) {
+func (plainTask) Meanwhile(context.Context)          {}
+func (plainTask) BeforeRead(context.Context) error   { return nil }
+func (plainTask) Inputs() string                     { return "" }
+func (plainTask) Finish(context.Context, Step) error { return nil }
+func (plainTask) Gate(_ context.Context, _ Step, stage []Write) ([]Write, error) {
 	return stage, nil
 }
 

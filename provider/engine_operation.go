@@ -40,7 +40,7 @@ func (j *job[R, G]) followOperations(ctx context.Context) (_ outcome, ended bool
 		return j.handOver(ctx), true
 	}
 	j.start(ctx, Step{})
-	j.task.meanwhile(ctx)
+	j.task.Meanwhile(ctx)
 	return j.waitForOperations(ctx, Step{}), true
 }
 

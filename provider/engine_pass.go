@@ -74,10 +74,10 @@ func (j *job[R, G]) takeTurn(ctx context.Context) outcome {
 // pass reads the resource, asks the driver for the next step, and acts on it.
 func (j *job[R, G]) pass(ctx context.Context) outcome {
 	// Read.
-	if err := j.task.beforeRead(ctx); err != nil {
+	if err := j.task.BeforeRead(ctx); err != nil {
 		return j.readFailed(ctx, err)
 	}
-	view, err := j.views.get(ctx, j.task.read, j.stage == callArrived)
+	view, err := j.views.get(ctx, j.task.Read, j.stage == callArrived)
 	if err != nil {
 		return j.readFailed(ctx, err)
 	}
@@ -110,7 +110,7 @@ func (j *job[R, G]) pass(ctx context.Context) outcome {
 
 // compare asks the driver what must be done to bring the view to the goal.
 func (j *job[R, G]) compare(ctx context.Context, view View[R, G]) (Step, error) {
-	goal, err := j.task.buildGoal(ctx, j.current)
+	goal, err := j.task.BuildGoal(ctx, j.current)
 	if err != nil {
 		return Step{}, err
 	}
@@ -144,7 +144,7 @@ func (j *job[R, G]) act(ctx context.Context, step Step) outcome {
 
 // conclude ends a pass whose step has nothing to write.
 func (j *job[R, G]) conclude(ctx context.Context, step Step) outcome {
-	unfinished := j.task.finish(ctx, step)
+	unfinished := j.task.Finish(ctx, step)
 	switch {
 	case step.Err != nil:
 		return j.stepFailed(ctx, step, unfinished)
@@ -162,7 +162,7 @@ func (j *job[R, G]) refreshResult(ctx context.Context) {
 	if j.call.follows != nil || j.intent == toDelete {
 		return // Nobody gets the result.
 	}
-	view, err := j.views.get(j.views.round(ctx), j.task.read, j.stage == callArrived)
+	view, err := j.views.get(j.views.round(ctx), j.task.Read, j.stage == callArrived)
 	if err == nil {
 		_ = j.admit(view)
 	}

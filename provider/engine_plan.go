@@ -9,7 +9,7 @@ func (j *job[R, G]) plan(ctx context.Context, creation []FieldChange) (*Plan[R],
 	j.use(newResourceMemory[R, G]())
 	j.work = j.memory.workToward(j.key)
 	step, err := read(ctx, j.call, func(ctx context.Context) (Step, error) {
-		view, err := present(j.task.read(ctx))
+		view, err := present(j.task.Read(ctx))
 		if err != nil {
 			return Step{}, err
 		}

@@ -48,7 +48,7 @@ func (j *job[R, G]) write(ctx context.Context, step Step) outcome {
 func (j *job[R, G]) writesStopped(ctx context.Context, step Step, results *writeResults) outcome {
 	// What stopped these writes may last, and must not stop the rest of the call's work.
 	if results.lasting() && ctx.Err() == nil {
-		_ = j.task.finish(ctx, step) // The pass that gets through reports its failures.
+		_ = j.task.Finish(ctx, step) // The pass that gets through reports its failures.
 	}
 	switch {
 	case results.err != nil:
@@ -106,7 +106,7 @@ func (j *job[R, G]) noteProgress(step Step, results *writeResults) (repeats int)
 		p.wroteAt = results.began
 	}
 	slices.Sort(results.made)
-	state := digest(results.made) + digest(step.Changes) + j.task.inputs()
+	state := digest(results.made) + digest(step.Changes) + j.task.Inputs()
 	// A step that was cut short for other calls' sake has to begin with the same writes again.
 	if !results.noToken && !results.yielded {
 		repeats = p.count(state)
@@ -129,7 +129,7 @@ func (j *job[R, G]) writeStages(ctx context.Context, step Step) *writeResults {
 		if len(stage) == 0 {
 			continue
 		}
-		allowed, held := j.task.gate(ctx, step, stage)
+		allowed, held := j.task.Gate(ctx, step, stage)
 		j.writeStage(newRound(ctx), step, allowed, results)
 		results.hold(stage, allowed, held)
 

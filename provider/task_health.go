@@ -115,9 +115,9 @@ func (lb *LoadBalancer) timeToFail() (longest time.Duration) {
 		check := cmp.Or(l.HealthCheck, &HealthCheck{})
 		interval := cmp.Or(time.Duration(check.Interval), usualProbeInterval)
 		timeout := cmp.Or(time.Duration(check.Timeout), usualProbeTimeout)
-		probes := time.Duration(cmp.Or(check.Threshold, usualProbeThreshold))
+		probes := cmp.Or(check.Threshold, usualProbeThreshold)
 		// Some wait out the timeout before they begin the next interval. One more interval is for the report to arrive.
-		longest = max(longest, probes*(interval+timeout)+interval)
+		longest = max(longest, time.Duration(probes)*(interval+timeout)+interval)
 	}
 	return longest
 }

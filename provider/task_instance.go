@@ -69,7 +69,7 @@ func (n *InstanceClient) viewByID(ctx context.Context, providerID string) (*inst
 	return v, nil
 }
 
-func (t *instanceTask) read(ctx context.Context) (View[Instance, instanceGoal], error) {
+func (t *instanceTask) Read(ctx context.Context) (View[Instance, instanceGoal], error) {
 	first := t.first
 	t.first = nil
 	switch id := t.job.views.scope.providerID; {
@@ -114,7 +114,7 @@ func (t *instanceTask) readByName(ctx context.Context) (*instanceView, error) {
 	return v, err
 }
 
-func (t *instanceTask) buildGoal(_ context.Context, current *Instance) (instanceGoal, error) {
+func (t *instanceTask) BuildGoal(_ context.Context, current *Instance) (instanceGoal, error) {
 	goal := instanceGoal{InstanceGoal: t.wanted}
 	if goal.Spec != nil {
 		goal.Spec = new(*goal.Spec)

@@ -30,7 +30,7 @@ func (l *LoadBalancerClient) newBalancerTask(c *call, o order, s scope) *balance
 	return t
 }
 
-func (t *balancerTask) read(ctx context.Context) (LoadBalancerView, error) {
+func (t *balancerTask) Read(ctx context.Context) (LoadBalancerView, error) {
 	client := t.job.call.client
 	s := t.job.views.scope
 	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: s.adopt, BackendsOnly: s.backendsOnly && !t.needsBackends}
@@ -44,10 +44,10 @@ func (t *balancerTask) read(ctx context.Context) (LoadBalancerView, error) {
 		return view, nil
 	}
 	t.needsBackends = true
-	return t.read(ctx)
+	return t.Read(ctx)
 }
 
-func (t *balancerTask) buildGoal(ctx context.Context, current *LoadBalancer) (LoadBalancerGoal, error) {
+func (t *balancerTask) BuildGoal(ctx context.Context, current *LoadBalancer) (LoadBalancerGoal, error) {
 	goal := t.wanted
 	if t.change == nil {
 		return goal, nil
@@ -67,8 +67,8 @@ func (t *balancerTask) buildGoal(ctx context.Context, current *LoadBalancer) (Lo
 	return goal, err
 }
 
-// gate keeps a load balancer from being built for backends that do not exist.
-func (t *balancerTask) gate(ctx context.Context, _ Step, stage []Write) ([]Write, error) {
+// Gate keeps a load balancer from being built for backends that do not exist.
+func (t *balancerTask) Gate(ctx context.Context, _ Step, stage []Write) ([]Write, error) {
 	if !t.checked && len(t.required.NodeGroups)+len(t.required.Instances) > 0 {
 		if _, err := t.resolver.resolve(ctx); err != nil {
 			return nil, err
@@ -85,15 +85,15 @@ func (t *balancerTask) gate(ctx context.Context, _ Step, stage []Write) ([]Write
 	return stage, nil
 }
 
-func (t *balancerTask) inputs() string {
+func (t *balancerTask) Inputs() string {
 	if t.resolver == nil {
 		return ""
 	}
 	return digestTargets(t.resolver.resolved().Instances)
 }
 
-// finish reports the backends that could not be read, and waits for those that have no address yet.
-func (t *balancerTask) finish(context.Context, Step) error {
+// Finish reports the backends that could not be read, and waits for those that have no address yet.
+func (t *balancerTask) Finish(context.Context, Step) error {
 	r := t.resolver
 	switch {
 	case r == nil || t.job.call.follows != nil:

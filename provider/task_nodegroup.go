@@ -47,8 +47,8 @@ func (n *NodeGroupClient) newGroupTask(c *call, o order, goal NodeGroupGoal) *gr
 	return t
 }
 
-// meanwhile keeps the load balancers in step while the cloud changes the members, as in a roll of its own.
-func (t *groupTask) meanwhile(ctx context.Context) {
+// Meanwhile keeps the load balancers in step while the cloud changes the members, as in a roll of its own.
+func (t *groupTask) Meanwhile(ctx context.Context) {
 	s := &t.job.memory.balancers
 	// A list from before this work began would miss a load balancer that has named the group since.
 	listed := time.Since(s.listedAt) < trustBalancersFor && s.listedAt.After(t.job.work.progress.began)
@@ -68,15 +68,15 @@ func (t *groupTask) meanwhile(ctx context.Context) {
 	if !listed && (s.relist(ctx, &t.followers) != nil || len(s.listed) == 0) {
 		return
 	}
-	view, err := t.read(newRound(ctx))
+	view, err := t.Read(newRound(ctx))
 	if err == nil && view.Observed() != nil {
 		_ = s.sync(ctx, &t.followers, view.Observed(), forGrowth)
 	}
 }
 
-// beforeRead spares the reading of a group that only waits for its load
+// BeforeRead spares the reading of a group that only waits for its load
 // balancers, for as long as they have nothing to write.
-func (t *groupTask) beforeRead(ctx context.Context) error {
+func (t *groupTask) BeforeRead(ctx context.Context) error {
 	t.followers.beginPass(t.job.work.progress.began)
 	if time.Since(t.blockedAt) < relistBalancersAfter && t.job.views.lastIsCurrent() {
 		if err := t.job.memory.balancers.poll(ctx, &t.followers); err != nil {
@@ -87,13 +87,13 @@ func (t *groupTask) beforeRead(ctx context.Context) error {
 	return nil
 }
 
-func (t *groupTask) read(ctx context.Context) (NodeGroupView, error) {
+func (t *groupTask) Read(ctx context.Context) (NodeGroupView, error) {
 	client := t.job.call.client
 	request := ReadRequest{Owner: client.Owner(), Name: t.job.name, IncludeUnowned: t.job.views.scope.adopt, ToDelete: t.wanted.Delete}
 	return readToChange(ctx, client.NodeGroups.driver, client.capabilities.NodeGroups, request)
 }
 
-func (t *groupTask) buildGoal(ctx context.Context, current *NodeGroup) (NodeGroupGoal, error) {
+func (t *groupTask) BuildGoal(ctx context.Context, current *NodeGroup) (NodeGroupGoal, error) {
 	goal := t.wanted
 	goal.DryRun = t.job.dryRun
 	t.readyErr = nil
@@ -181,8 +181,8 @@ func (t *groupTask) readyMembers(ctx context.Context, group *NodeGroup) (map[str
 	return ready, cmp.Or(answers.failure.orNil(), warming.awaited(), verdict.awaited.orNil())
 }
 
-// gate lets a machine be deleted only after it has passed BeforeRemove, left its load balancers, and drained.
-func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write, error) {
+// Gate lets a machine be deleted only after it has passed BeforeRemove, left its load balancers, and drained.
+func (t *groupTask) Gate(ctx context.Context, step Step, stage []Write) ([]Write, error) {
 	free, removals := splitRemovals(stage)
 	if len(removals) == 0 {
 		return free, nil
@@ -203,8 +203,8 @@ func (t *groupTask) gate(ctx context.Context, step Step, stage []Write) ([]Write
 	return append(free, removals...), cmp.Or(draining, held)
 }
 
-// finish has the load balancers take in the members that run.
-func (t *groupTask) finish(ctx context.Context, step Step) error {
+// Finish has the load balancers take in the members that run.
+func (t *groupTask) Finish(ctx context.Context, step Step) error {
 	group := t.job.current
 	balancers := &t.job.memory.balancers
 	if group == nil || t.wanted.Delete {
@@ -225,7 +225,7 @@ func (t *groupTask) finish(ctx context.Context, step Step) error {
 	wasBlocked := !t.blockedAt.IsZero()
 	err := t.syncBalancers(ctx, forGrowth)
 	if !wasBlocked && !step.reached() {
-		// syncBalancers may have set blockedAt, under which beforeRead does not read the
+		// syncBalancers may have set blockedAt, under which BeforeRead does not read the
 		// group. That is right only if nothing but the load balancers is awaited.
 		t.blockedAt = time.Time{}
 	}

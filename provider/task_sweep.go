@@ -64,11 +64,11 @@ type sweepTask struct {
 	groupOf map[string]string
 }
 
-func (t *sweepTask) read(ctx context.Context) (View[leftovers, sweepGoal], error) {
+func (t *sweepTask) Read(ctx context.Context) (View[leftovers, sweepGoal], error) {
 	return t.call.client.findOrphans(ctx), nil
 }
 
-func (t *sweepTask) buildGoal(_ context.Context, current *leftovers) (sweepGoal, error) {
+func (t *sweepTask) BuildGoal(_ context.Context, current *leftovers) (sweepGoal, error) {
 	t.groupOf = map[string]string{}
 	for _, l := range current.due(t.goal) {
 		t.groupOf[l.ID] = l.NodeGroup
@@ -79,7 +79,7 @@ func (t *sweepTask) buildGoal(_ context.Context, current *leftovers) (sweepGoal,
 	return t.goal, nil
 }
 
-func (t *sweepTask) gate(ctx context.Context, _ Step, stage []Write) (allowed []Write, held error) {
+func (t *sweepTask) Gate(ctx context.Context, _ Step, stage []Write) (allowed []Write, held error) {
 	allowed, removals := splitRemovals(stage)
 	byGroup := map[string][]Write{}
 	for _, w := range removals {

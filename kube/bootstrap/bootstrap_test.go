@@ -45,7 +45,7 @@ func clusterInfo(server string, ca []byte) *corev1.ConfigMap {
 func newCluster(t *testing.T) *fake.Clientset {
 	ca, _, err := cert.GenerateSelfSignedCertKey("cluster.example", nil, nil)
 	require.NoError(t, err)
-	return fake.NewSimpleClientset(clusterInfo("https://cluster.example", ca))
+	return fake.NewClientset(clusterInfo("https://cluster.example", ca))
 }
 
 func tokens(t *testing.T, kube *fake.Clientset) []corev1.Secret {

@@ -14,7 +14,7 @@ import (
 
 func Example() {
 	cloud := mock.New(mock.Config{})
-	clientset := fake.NewSimpleClientset() // In a controller: kubernetes.NewForConfig.
+	clientset := fake.NewClientset() // In a controller: kubernetes.NewForConfig.
 
 	hooks := nodehooks.New(clientset, nodehooks.Config{})
 	client, err := provider.NewClient(cloud, provider.Options{

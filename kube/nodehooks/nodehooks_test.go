@@ -68,7 +68,7 @@ type cluster struct {
 }
 
 func newCluster(objects ...runtime.Object) *cluster {
-	c := &cluster{Clientset: fake.NewSimpleClientset(objects...)}
+	c := &cluster{Clientset: fake.NewClientset(objects...)}
 	pods := corev1.SchemeGroupVersion.WithResource("pods")
 	c.PrependReactor("list", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		node, _ := action.(clienttesting.ListAction).GetListRestrictions().Fields.RequiresExactMatch("spec.nodeName")

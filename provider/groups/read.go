@@ -91,7 +91,7 @@ func groupOf(in *provider.Instance) groupKey {
 
 // Read implements [provider.Driver].
 func (d *driver) Read(ctx context.Context, r provider.ReadRequest) (provider.NodeGroupView, error) {
-	v := &view{driver: d, groupKey: groupKey{r.Owner, r.Name}}
+	v := &view{driver: d, groupKey: groupKey{r.Owner, r.Name}, purpose: toChange}
 	switch {
 	case r.ToDelete:
 		v.purpose = toDelete
