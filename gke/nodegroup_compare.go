@@ -29,6 +29,14 @@ func (s settings) overlay(have settings, version string) settings {
 	return s
 }
 
+// wanted is given.overlay for the pool as it is. A pool stays on spot nodes if BeforeCreate may have asked for them.
+func (v *poolView) wanted(given settings) settings {
+	if v.beforeCreate != nil && v.have.Template.Spot {
+		given.Template.Spot = true
+	}
+	return given.overlay(v.have, v.pool.Version)
+}
+
 // overlayTemplate is [driverkit.Overlay], with allowance for what GKE fills in, adds or spells differently.
 func overlayTemplate(have, want provider.Template) provider.Template {
 	t := driverkit.Overlay(have, want)

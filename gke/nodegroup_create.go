@@ -84,6 +84,7 @@ func (s settings) firstSize() (field string, total int) {
 func (s settings) contradictedField(pool *container.NodePool, marks provider.Marks, perZone int) string {
 	have := settingsOf(pool)
 	plain := s.nodePool(marks, perZone)
+	s.Template.Spot = s.Template.Spot || have.Template.Spot // A spec that does not say spot contradicts nothing.
 	if changes := provider.Diff(have.spec(), s.overlay(have, pool.Version).spec()); len(changes) > 0 {
 		return changes[0].Field
 	}

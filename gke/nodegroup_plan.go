@@ -11,7 +11,7 @@ import (
 
 // memberChanges says what a spec does to the pool's nodes, from start to end. step is the first step toward it.
 func (v *poolView) memberChanges(given settings, step provider.Step) provider.MemberChanges {
-	want := given.overlay(v.have, v.pool.Version)
+	want := v.wanted(given)
 	nodes := v.machines(v.have.Zones)
 	size := *cmp.Or(want.Size, v.record.size, &v.observed.Status.TargetSize)
 	switch {
@@ -100,12 +100,13 @@ func (v *poolView) warnings(given settings) (warnings []string) {
 	keeps(have.Template.Reservation != nil && have.Template.Reservation.Name != "", t.Reservation != nil, string(provider.FieldReservation))
 	keeps(have.Template.Placement != nil, t.Placement != nil, string(provider.FieldPlacement))
 	keeps(len(have.Template.AdditionalNetworks) > 0, len(t.AdditionalNetworks) > 0, string(provider.FieldAdditionalNetworks))
+	keeps(v.wanted(given).Template.Spot, t.Spot, string(provider.FieldSpot))
 	keeps(have.gke.FlexStart, given.gke.FlexStart, extensionPath+"flexStart")
 	keeps(have.gke.QueuedProvisioning, given.gke.QueuedProvisioning, extensionPath+"queuedProvisioning")
 	keeps(have.gke.ConfidentialStorage, given.gke.ConfidentialStorage, extensionPath+"confidentialStorage")
 
 	otherSize := given.Size != nil && *given.Size != v.observed.Status.TargetSize
-	if otherSize && given.overlay(have, v.pool.Version).autoscaled() {
+	if otherSize && v.wanted(given).autoscaled() {
 		warnings = append(warnings, "size has no effect while "+extensionPath+"autoscaling is enabled")
 	}
 	return warnings

@@ -15,7 +15,7 @@ import (
 
 // applySpec returns the first write toward a spec. The step is empty if the pool matches the spec.
 func (v *poolView) applySpec(ctx context.Context, given settings, marks provider.Marks) (provider.Step, error) {
-	want := given.overlay(v.have, v.pool.Version)
+	want := v.wanted(given)
 	changes := v.changesTo(want)
 	if v.record.marks.Owner != "" {
 		marks = v.record.marks

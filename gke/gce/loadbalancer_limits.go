@@ -38,7 +38,8 @@ func checkGroupCount(plan *backendPlan) error {
 // every connection, so unasked it is chosen only for a load balancer that is new.
 func (v *balancerView) subsetting(spec *provider.LoadBalancerSpec, extension LoadBalancerExtension, machines int) (bool, error) {
 	const field = extensionField + ".subsetting"
-	on := hasSubsetting(v.main) || (v.main == nil && machines > maxInternalMachines)
+	newAndLarge := v.main == nil && machines > maxInternalMachines
+	on := hasSubsetting(v.main) || (newAndLarge && spec.SessionAffinity != provider.SessionAffinityClientIP)
 	if asked := extension.Subsetting; asked != nil {
 		on = *asked
 		if on && !spec.Internal {

@@ -14,6 +14,8 @@ import (
 // Next accepts no goal before it is reached, since the parts are the only record of it.
 func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal) (step provider.Step, err error) {
 	switch {
+	case goal.Delete && len(v.diverted) > 0:
+		err = v.divertedError(v.diverted[0])
 	case goal.Delete:
 		step.Writes = v.offer(v.removal(v.parts))
 		step.Err = v.unreachable.err()
@@ -32,6 +34,11 @@ func (v *balancerView) Next(ctx context.Context, goal provider.LoadBalancerGoal)
 		step.Await = append(step.Await, v.api.Await(op))
 	}
 	return step, err
+}
+
+func (v *balancerView) divertedError(rule *compute.ForwardingRule) error {
+	return provider.Errorf(provider.ErrInUse, "%s now leads to %q: point it back, or delete it",
+		describe(v.regional(ofRules, rule.Name)), gcp.LastSegment(cmp.Or(rule.BackendService, rule.Target)))
 }
 
 // stage is writes that can be made together, and the kinds that they change.
@@ -153,8 +160,7 @@ func (v *balancerView) checkSpec(spec *provider.LoadBalancerSpec) (extension Loa
 	for _, rule := range v.diverted {
 		taken := portsOf(rule)
 		if slices.ContainsFunc(spec.Listeners, func(l provider.Listener) bool { return slices.Contains(taken, port{l.Protocol, l.Port}) }) {
-			return extension, provider.Errorf(provider.ErrInUse, "%s now leads to %q: point it back, or delete it",
-				describe(v.regional(ofRules, rule.Name)), gcp.LastSegment(cmp.Or(rule.BackendService, rule.Target)))
+			return extension, v.divertedError(rule)
 		}
 	}
 	return extension, nil

@@ -278,6 +278,10 @@ func TestAnInternalLoadBalancerWithMoreThan250Machines(t *testing.T) {
 		spec.Name = "second"
 		l.settled(spec)
 		assert.Equal(t, "CONSISTENT_HASH_SUBSETTING", l.outside.service("second").Subsetting.Policy, "a new one has none to end")
+
+		spec.Name = "sticky"
+		spec.SessionAffinity = provider.SessionAffinityClientIP
+		l.settled(spec)
 	})
 }
 
@@ -313,7 +317,7 @@ func TestARuleThatNowServesAnotherServiceIsLeftAlone(t *testing.T) {
 		l.outside.done(l.outside.ForwardingRules.SetTarget(project, region, rule, &compute.TargetReference{Target: l.foreignBalancer()}).Do())
 
 		l.refuses(provider.ErrInUse, "", func() error { return errorOf(l.LoadBalancers.Ensure(l.ctx, spec)) })
-		assert.ErrorIs(t, l.LoadBalancers.Delete(l.ctx, "ours"), provider.ErrInUse, "the rule still has its address")
+		l.refuses(provider.ErrInUse, "", func() error { return l.LoadBalancers.Delete(l.ctx, "ours") })
 		assert.Equal(t, []string{rule}, l.names("forwardingRules"))
 		assert.Len(t, l.names("addresses"), 1)
 		assert.False(t, slices.ContainsFunc(must(l.Orphans(l.ctx))(t), func(o provider.Orphan) bool { return o.Name == rule }))
