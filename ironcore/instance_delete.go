@@ -21,10 +21,12 @@ func (d *instances) deleteStep(ctx context.Context, goal provider.InstanceGoal) 
 	if current := goal.Current; current != nil {
 		m := &api.Machine{ObjectMeta: metav1.ObjectMeta{Name: current.Spec.Name, UID: types.UID(current.Status.ID)}}
 		step := provider.Step{Accepted: current.Status.State == provider.StateDeleting, Waiting: fmt.Sprintf("Machine %q to be deleted", m.Name)}
-		if !step.Accepted {
-			step.Writes = driverkit.Together(driverkit.Committing(d.remove(m)))
+		if step.Accepted {
+			return step, nil
 		}
-		return step, nil
+		empty, err := d.emptyKeptVolumes(ctx, current)
+		step.Writes = driverkit.InOrder(empty, []provider.Write{driverkit.Committing(d.remove(m))})
+		return step, err
 	}
 
 	secrets, err := d.ignitionsFor(ctx, goal)

@@ -22,6 +22,9 @@ func diskField(i int) string { return fmt.Sprintf("%s[%d]", provider.FieldDisks,
 
 func diskName(i int) string { return "data" + strconv.Itoa(i) }
 
+// keptName differs from the name of an ephemeral Volume, so that a change of Keep never takes one for the other.
+func keptName(machine string, i int) string { return machine + "-kept" + strconv.Itoa(i) }
+
 func volumeSpec(class string, sizeGB int) api.VolumeSpec {
 	size := resource.NewQuantity(int64(sizeGB)*gibibyte, resource.BinarySI)
 	return api.VolumeSpec{VolumeClassRef: api.Ref{Name: class}, Resources: corev1.ResourceList{corev1.ResourceStorage: *size}}
@@ -40,7 +43,7 @@ func (c *catalog) dataDisks(ctx context.Context, goal provider.InstanceGoal, mar
 		}
 		entry := api.MachineVolume{Name: diskName(i)}
 		if disk.Keep {
-			entry.VolumeRef.Name = goal.Name + "-" + entry.Name
+			entry.VolumeRef.Name = keptName(goal.Name, i)
 		} else {
 			template := api.VolumeTemplate{Metadata: api.TemplateMeta{Labels: marks}, Spec: volumeSpec(disk.Type, disk.SizeGB)}
 			entry.Ephemeral = &api.EphemeralVolume{Template: template}
@@ -59,7 +62,7 @@ func (d *instances) keptVolumes(ctx context.Context, goal provider.InstanceGoal)
 			continue
 		}
 		want := &api.Volume{
-			ObjectMeta: metav1.ObjectMeta{Name: goal.Name + "-" + diskName(i), Labels: map[string]string{labelKeptFor: goal.Owner}},
+			ObjectMeta: metav1.ObjectMeta{Name: keptName(goal.Name, i), Labels: map[string]string{labelKeptFor: goal.Owner}},
 			Spec:       volumeSpec(disk.Type, disk.SizeGB),
 		}
 		switch have, err := find[api.Volume](ctx, d.kubeClient, want.Name); {
@@ -67,10 +70,33 @@ func (d *instances) keptVolumes(ctx context.Context, goal provider.InstanceGoal)
 			return nil, err
 		case have == nil:
 			writes = append(writes, d.create(want))
+		case deleting(have):
+			return nil, provider.Errorf(provider.ErrBusy, "the Volume %q is being deleted", want.Name)
 		case have.Labels[labelKeptFor] != goal.Owner:
 			return nil, provider.Invalid(diskField(i), "there is already a Volume %q, which was not kept for this owner", want.Name)
 		case have.Spec.VolumeClassRef.Name != disk.Type || gibibytes(have.Spec.Resources.Storage()) != disk.SizeGB:
 			return nil, provider.Invalid(diskField(i), "the kept Volume %q has another type or size: change or delete it first", want.Name)
+		}
+	}
+	return writes, nil
+}
+
+// emptyKeptVolumes names the writes that delete the kept Volumes of a member that never ran. No later member has its name.
+func (d *instances) emptyKeptVolumes(ctx context.Context, in *provider.Instance) ([]provider.Write, error) {
+	if !in.Status.NeverRan || in.Status.Membership.NodeGroup == "" {
+		return nil, nil
+	}
+	var writes []provider.Write
+	for i, disk := range in.Spec.Template.Disks {
+		if !disk.Keep {
+			continue
+		}
+		volume, err := find[api.Volume](ctx, d.kubeClient, keptName(in.Spec.Name, i))
+		if err != nil {
+			return nil, err
+		}
+		if volume != nil && !deleting(volume) && volume.Labels[labelKeptFor] == in.Owner {
+			writes = append(writes, d.remove(volume))
 		}
 	}
 	return writes, nil

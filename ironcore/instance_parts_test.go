@@ -74,14 +74,29 @@ func TestDisks(t *testing.T) {
 			require.ErrorIs(s, err, provider.ErrNeedsReplace)
 
 			require.NoError(s, s.Instances.Delete(s.ctx, "m"))
-			assert.Equal(s, []string{"Volume/m-data1"}, holdings(s.server))
+			assert.Equal(s, []string{"Volume/m-kept1"}, holdings(s.server))
 			orphans, err := s.Orphans(s.ctx)
 			require.NoError(s, err)
 			assert.Empty(s, orphans)
 			assert.Equal(s, []string{"POST machines"}, s.writes(func() { s.instance(spec) }), "a namesake gets the kept volume")
 		},
+		"keep can be turned on and off by a replacement": func(s *site) {
+			for _, disk := range []provider.Disk{scratch, kept, scratch} {
+				s.instance(withDisks(disk), provider.AllowReplace())
+			}
+			assert.Equal(s, "10Gi", s.at(api.KindVolume, "m-data0", "spec.resources.storage"))
+			assert.Equal(s, "20Gi", s.at(api.KindVolume, "m-kept0", "spec.resources.storage"))
+		},
+		"a member that never ran keeps nothing": func(s *site) {
+			spec := provider.NodeGroupSpec{Name: "web", Size: new(1), Template: withDisks(kept).Template}
+			spec.Template.MachineType = "unschedulable"
+			_, err := s.NodeGroups.Ensure(s.ctx, spec)
+			require.ErrorIs(s, err, provider.ErrOutOfCapacity)
+			require.NoError(s, s.NodeGroups.Delete(s.ctx, "web"))
+			assert.Empty(s, holdings(s.server))
+		},
 		"what cannot be made is refused before any write": func(s *site) {
-			s.create(`{kind: Volume, metadata: {name: m-data0}}`)
+			s.create(`{kind: Volume, metadata: {name: m-kept0}}`)
 			for field, disk := range map[string]provider.Disk{"template.disks[0]": kept, "template.disks[0].type": {SizeGB: 1}} {
 				assert.Empty(s, s.writes(func() {
 					_, err := s.Instances.Ensure(s.ctx, withDisks(disk))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -95,5 +96,8 @@ func (r *machines) confirmVolumeStockouts(ctx context.Context, events []*corev1.
 // IronCore makes an ephemeral volume again if it is deleted, and others can attach volumes later.
 func madeWith(volume *api.Volume, m *machine) bool {
 	const atOnce = time.Minute
+	if controller := metav1.GetControllerOfNoCopy(volume); controller != nil && controller.UID != m.UID {
+		return false // An earlier machine of the same name has left it.
+	}
 	return volume.CreationTimestamp.Time.Before(m.CreationTimestamp.Add(atOnce))
 }
