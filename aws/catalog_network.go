@@ -205,3 +205,13 @@ func (c *catalog) securityGroupIDs(ctx context.Context, vpc string, refs []strin
 	slices.Sort(ids)
 	return slices.Compact(ids), nil
 }
+
+// outsideLocalZones leaves out the subnets in Local Zones and the like, unless there are no
+// others. The name of a region's own zone is the region's and one letter.
+func (c *catalog) outsideLocalZones(subnets []subnet) []subnet {
+	own := slices.DeleteFunc(slices.Clone(subnets), func(s subnet) bool { return len(s.zone) != len(c.region)+1 })
+	if len(own) == 0 {
+		return subnets
+	}
+	return own
+}

@@ -94,7 +94,11 @@ func New(ctx context.Context, cfg Config) (*Provider, error) {
 		launches:  rate.NewLimiter(rate.Limit(cmp.Or(cfg.LaunchRate, defaultLaunchRate)), launchBurst),
 		dismissed: expiring.New[string, struct{}](deadListedFor),
 	}
-	p.loadBalancers = &loadBalancers{catalog: p.catalog, interfaceLocks: expiring.New[string, chan struct{}](time.Hour)}
+	p.loadBalancers = &loadBalancers{
+		catalog:        p.catalog,
+		interfaceLocks: expiring.New[string, chan struct{}](time.Hour),
+		writtenGroups:  expiring.New[string, []string](30 * time.Second),
+	}
 	if cfg.Store != nil {
 		p.nodeGroups = groups.New(groups.Config{Instances: p.instances, Store: cfg.Store})
 	}

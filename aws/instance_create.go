@@ -109,6 +109,9 @@ func (d *instances) chooseSubnet(ctx context.Context, goal provider.InstanceGoal
 		return subnetIn(goal.Spec.Zone, subnets)
 	}
 
+	if request := instanceNetwork(t, e); !request.namesSubnets() {
+		subnets = d.outsideLocalZones(subnets)
+	}
 	zones := slices.DeleteFunc(zonesOf(subnets), func(zone string) bool { return !slices.Contains(offered, zone) })
 	if len(zones) == 0 {
 		return subnet{}, provider.Invalid("template.machineType", "there is no instance type %q in %s", t.MachineType, strings.Join(zonesOf(subnets), ", "))

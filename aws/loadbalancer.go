@@ -25,6 +25,8 @@ type loadBalancers struct {
 	*catalog
 	// interfaceLocks keep this process's load balancers from editing one interface's security groups at once.
 	interfaceLocks *expiring.Map[string, chan struct{}]
+	// writtenGroups holds each interface's security groups as lately set, so that a read that lags does not undo that.
+	writtenGroups *expiring.Map[string, []string]
 }
 
 // taggedBalancer is a load balancer's main part.

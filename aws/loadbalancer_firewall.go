@@ -114,7 +114,15 @@ func (d *loadBalancers) editGroups(ctx context.Context, nic string, edit func([]
 	for _, g := range found[0].Groups {
 		ids = append(ids, sdk.ToString(g.GroupId))
 	}
-	return errorOf(d.ec2.ModifyNetworkInterfaceAttribute(ctx, &ec2.ModifyNetworkInterfaceAttributeInput{NetworkInterfaceId: &nic, Groups: edit(ids)}))
+	if written, ok := d.writtenGroups.Get(nic); ok && !slices.Equal(written, slices.Sorted(slices.Values(ids))) {
+		return provider.Errorf(provider.ErrBusy, "EC2 does not show the last change to the network interface %s yet", nic)
+	}
+	ids = edit(ids)
+	_, err = d.ec2.ModifyNetworkInterfaceAttribute(ctx, &ec2.ModifyNetworkInterfaceAttributeInput{NetworkInterfaceId: &nic, Groups: ids})
+	if err == nil {
+		d.writtenGroups.Set(nic, slices.Sorted(slices.Values(ids)))
+	}
+	return err
 }
 
 func (d *loadBalancers) lockInterface(ctx context.Context, nic string) (unlock func(), _ error) {

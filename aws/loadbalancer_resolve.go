@@ -68,7 +68,7 @@ func (v *balancerView) resolveSubnets(ctx context.Context, r networkRequest, hav
 	}
 	subnets, err := v.allowedSubnets(ctx, r)
 	if err == nil && !r.namesSubnets() {
-		subnets, err = oneInEachZone(subnets, want.internal)
+		subnets, err = oneInEachZone(v.outsideLocalZones(subnets), want.internal)
 	}
 	if err != nil {
 		return err

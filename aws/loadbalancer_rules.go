@@ -159,6 +159,9 @@ func (v *balancerView) ruleWrites(want layout) (allow, revoke []provider.Write) 
 	return append(allow, moreAllow...), append(revoke, moreRevoke...)
 }
 
+// usualRuleQuota is how many inbound rules a security group may have, unless the account has asked for more.
+const usualRuleQuota = 60
+
 func (v *balancerView) ingressWrites(g *ec2types.SecurityGroup, want []rule) (allow, revoke []provider.Write) {
 	have := rulesOf(g.IpPermissions)
 	name := sdk.ToString(g.GroupName)
@@ -173,6 +176,9 @@ func (v *balancerView) ingressWrites(g *ec2types.SecurityGroup, want []rule) (al
 		revoke = append(revoke, driverkit.Write("remove inbound rules from "+name, func(ctx context.Context) error {
 			return errorOf(v.ec2.RevokeSecurityGroupIngress(ctx, input))
 		}))
+	}
+	if len(revoke) > 0 && len(have)+len(rulesBeyond(want, have)) > usualRuleQuota {
+		return revoke, nil // The old rules must make room first, and a later pass adds the new ones.
 	}
 	return allow, revoke
 }

@@ -139,6 +139,9 @@ func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoa
 	step := provider.Step{Changes: provider.Diff(v.observed.Spec, want.spec(v.key.name)), Warnings: backends.warnings}
 	switch parts := v.createParts(want, goal.Marks); {
 	case !have.keepsFrontend(want):
+		if err := v.checkReplacement(ctx, goal, want); err != nil {
+			return provider.Step{}, err
+		}
 		step.Replaces = true
 		step.Writes = driverkit.Together(v.deleteBalancer())
 		step.Waiting = waitingForDeletion
@@ -162,6 +165,23 @@ func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoa
 		return step, nil
 	}
 	return v.finish(ctx, want, pools, backends)
+}
+
+// checkReplacement makes sure that the load balancer is ours to delete, and that the spec alone is enough to build it again.
+func (v *balancerView) checkReplacement(ctx context.Context, goal provider.LoadBalancerGoal, want layout) error {
+	if v.observed.Owner == "" {
+		return provider.Errorf(provider.ErrNotOwned, "it has no owner, and can be adopted only as it is")
+	}
+	next, err := v.resolve(ctx, goal.Spec, layout{})
+	switch named := orZero(v.observed.Spec.Backends); {
+	case err != nil:
+		return err
+	case next.vpc != want.vpc:
+		return provider.Invalid(string(provider.FieldLoadBalancerNetwork), "is needed to replace a load balancer in %s", want.vpc)
+	case goal.Backends == nil && len(named.NodeGroups)+len(named.Instances) > 0:
+		return provider.Invalid("backends", "are needed to replace the load balancer, since they are stored in its tags")
+	}
+	return nil
 }
 
 // finish sees to the backends, removes the parts that are no longer used, and waits for what is left to happen.

@@ -188,6 +188,37 @@ func TestSubnets(t *testing.T) {
 	})
 }
 
+func TestALoadBalancerIsNotDeletedForOneThatCannotBeBuilt(t *testing.T) {
+	for field, change := range map[string]func(*provider.LoadBalancerSpec){
+		"address":  func(spec *provider.LoadBalancerSpec) { spec.Subnet, spec.Address = "", "172.31.0.99" },
+		"backends": func(spec *provider.LoadBalancerSpec) { spec.Internal, spec.Backends = false, nil },
+	} {
+		onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
+			must(s.NodeGroups.Ensure(t.Context(), groupSpec(0)))(t)
+			spec := balancerSpec("web")
+			spec.Internal = true
+			spec.Subnet = "default-a"
+			must(s.LoadBalancers.Ensure(t.Context(), spec))(t)
+			change(&spec)
+			s.readOnly(func() {
+				requireRefused(t, errorOf(s.LoadBalancers.Ensure(t.Context(), spec, provider.AllowReplace())), provider.ErrInvalid, field)
+			})
+		})
+	}
+}
+
+func TestSourceRangesChangeWithinTheQuotaOfRules(t *testing.T) {
+	onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
+		for _, network := range []string{"192.0.2", "198.51.100"} {
+			spec := balancerSpec()
+			for i := range 40 {
+				spec.SourceRanges = append(spec.SourceRanges, fmt.Sprintf("%s.%d/32", network, 2*i))
+			}
+			assert.ElementsMatch(t, spec.SourceRanges, must(s.LoadBalancers.Ensure(t.Context(), spec))(t).Spec.SourceRanges)
+		}
+	})
+}
+
 func TestAnElasticIPServesOneLoadBalancer(t *testing.T) {
 	onEmulator(t, awstest.Config{}, func(t *testing.T, s *site) {
 		spec := balancerSpec()
