@@ -97,12 +97,20 @@ func TestAVIPOnAnExternalNetworkIsTheAddress(t *testing.T) {
 		spec := checkedBalancer(80)
 		spec.Network = "public"
 		spec.Address = "198.18.7.7"
-		for _, spec.Internal = range []bool{false, true, false} {
-			lb := w.balancer(spec)
-			requireServing(w, spec, lb, 1)
-			assert.Equal(w, spec.Address, lb.Status.Address.String())
-			assert.Empty(w, w.during(func() { w.balancer(spec); w.balancer(lb.Spec) }).writes())
+		internal := spec
+		internal.Internal = true
+		refusesInternal := func() {
+			assert.Empty(w, w.during(func() {
+				_, err := w.LoadBalancers.Ensure(w.Context(), internal, provider.AllowReplace())
+				requireField(w, err, provider.ErrInvalid, "internal")
+			}).writes())
 		}
+		refusesInternal()
+		lb := w.balancer(spec)
+		requireServing(w, spec, lb, 1)
+		assert.Equal(w, spec.Address, lb.Status.Address.String())
+		assert.Empty(w, w.during(func() { w.balancer(spec); w.balancer(lb.Spec) }).writes())
+		refusesInternal()
 		assert.Zero(w, w.count(emu.KindFloatingIP))
 	})
 }

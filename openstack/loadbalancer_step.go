@@ -97,6 +97,9 @@ func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoa
 		return provider.Step{}, err
 	}
 
+	if want.Internal && want.externalVIP && !b.VIP.IsPrivate() {
+		return provider.Step{}, provider.Invalid(string(provider.FieldInternal), "its address %v is on an external network: choose another network", b.VIP)
+	}
 	changes := provider.Diff(v.observed.Spec, expectedSpec(v.observed.Spec, *goal.Spec))
 	dropsAddress := loses && v.graph.floating != nil && b.Status == active
 	var step provider.Step
@@ -117,6 +120,9 @@ func (v *balancerView) update(ctx context.Context, goal provider.LoadBalancerGoa
 func (v *balancerView) newBalancer(ctx context.Context, want *wantedBalancer) (body object, err error) {
 	ext := want.ext
 	if want.externalVIP, err = v.resolver.isExternalVIP(ctx, want); err != nil {
+		return nil, err
+	}
+	if err := v.resolver.checkInternal(ctx, want); err != nil {
 		return nil, err
 	}
 	if body, err = v.resolver.vip(ctx, want); err != nil {
@@ -142,6 +148,18 @@ func (v *balancerView) newBalancer(ctx context.Context, want *wantedBalancer) (b
 	body.setText("flavor_id", flavorID)
 	body.setText("availability_zone", ext.AvailabilityZone)
 	return body, v.resolver.checkBalancerZone(ctx, ext.AvailabilityZone)
+}
+
+// checkInternal refuses an internal load balancer on an external network, unless its subnet is known to be private.
+func (r *resolver) checkInternal(ctx context.Context, want *wantedBalancer) error {
+	if !want.Internal {
+		return nil
+	}
+	a, err := r.attachment(ctx, "", provider.NetworkAttachment{Network: want.Network, Subnet: want.Subnet})
+	if err == nil && a.network.External && !a.subnet.CIDR.Addr().IsPrivate() {
+		return provider.Invalid(string(provider.FieldInternal), "the network %q is external: choose another, or name a private subnet of it", a.network.Name)
+	}
+	return err
 }
 
 // creation returns the write that makes the bare load balancer. Making the parts in
