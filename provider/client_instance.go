@@ -112,11 +112,14 @@ func pick(namesakes []Instance, owner string) (*Instance, error) {
 	return nil, Errorf(ErrConflict, "%d instances are named %q: use a provider ID", len(namesakes), namesakes[0].Spec.Name)
 }
 
-// ownedBy returns the owner's instances, oldest first, and those being deleted last.
+// ownedBy returns the owner's instances, oldest first. Those that never ran come after the others, and those being deleted last.
 func ownedBy(instances []Instance, owner string) []Instance {
 	ours := slices.DeleteFunc(slices.Clone(instances), func(in Instance) bool { return in.Owner != owner })
 	going := func(in Instance) int {
-		if in.Status.State == StateDeleting {
+		switch {
+		case in.Status.State == StateDeleting:
+			return 2
+		case in.Status.NeverRan:
 			return 1
 		}
 		return 0
