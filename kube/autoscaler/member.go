@@ -44,7 +44,7 @@ func failedToLaunch(m *provider.Member) bool {
 	if m.State != provider.StateFailed || m.Error == nil {
 		return false
 	}
-	return len(m.Addresses) == 0 || exhausted(m.Error)
+	return len(m.Addresses) == 0 || (exhausted(m.Error) && !m.FailedAfterRunning)
 }
 
 // mayBeNode reports that a member's machine has come far enough to have registered.
@@ -75,10 +75,10 @@ func failureOf(e *provider.Error) *wire.Failure {
 	return f
 }
 
-// withoutZone returns a member's provider ID as a Node may have it on AWS, where the
+// withoutZone returns a member's provider ID in the canonical form that it has on AWS with no zone. There the
 // zone is optional and no driver could put it back. Elsewhere it changes nothing.
 func withoutZone(m *provider.Member) string {
-	return strings.Replace(m.ProviderID, ":///"+m.Zone+"/", ":///", 1)
+	return strings.Replace(m.ProviderID, ":///"+m.Zone+"/", ":////", 1)
 }
 
 // noteSpelling remembers how a member's Node spells its provider ID. The autoscaler

@@ -15,7 +15,7 @@ func TestAnIDMayLackItsZone(t *testing.T) {
 		{ID: "b", ProviderID: "gce://project/us-east1-b/web-1", Zone: "us-east1-b"},
 	}}}}
 	o.placeMembers(nil)
-	assert.Equal(t, "a", o.byID["aws:///i-1"].member.ID)
+	assert.Equal(t, "a", o.byID["aws:////i-1"].member.ID, "the form that the driver gives to every ID without a zone")
 	assert.NotContains(t, o.byID, "gce://project/web-1", "there a name is unique only in its zone")
 }
 
@@ -35,6 +35,9 @@ func TestMemberStates(t *testing.T) {
 		{"pending", provider.Member{ProviderID: id, State: provider.StatePending}, id, wire.State_STATE_CREATING, false, false},
 		{"running", provider.Member{ProviderID: id, State: provider.StateRunning}, id, wire.State_STATE_RUNNING, false, true},
 		{"stockout", provider.Member{ProviderID: id, State: provider.StateFailed, Error: stockout}, standIn, wire.State_STATE_CREATING, true, false},
+		{"a stockout after it ran", provider.Member{
+			ProviderID: id, State: provider.StateFailed, Error: stockout, FailedAfterRunning: true, Addresses: []provider.Address{{}},
+		}, id, wire.State_STATE_RUNNING, false, true},
 		{"unknown", provider.Member{ProviderID: id, State: provider.StateUnknown}, id, wire.State_STATE_RUNNING, false, true},
 		{"unknown and leaving", provider.Member{ProviderID: id, State: provider.StateUnknown, Leaving: true}, id, wire.State_STATE_DELETING, false, true},
 	} {

@@ -16,8 +16,10 @@ package bootstrap
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/muster/muster/internal/kubeapi"
@@ -45,6 +47,9 @@ func Kubeadm(kube kubernetes.Interface, cfg Config) provider.Bootstrap {
 	return func(ctx context.Context, r provider.BootstrapRequest) (provider.UserData, error) {
 		if cfg.TokenTTL < 0 {
 			return "", provider.Invalid("TokenTTL", "must not be negative")
+		}
+		if len(validation.IsDNS1123Subdomain(strings.ToLower(r.Name))) > 0 {
+			return "", provider.Invalid("name", "%q cannot be a Node's name: use letters, digits, hyphens and dots", r.Name)
 		}
 		if err := checkNodeLabels(r.Template.NodeLabels); err != nil {
 			return "", err

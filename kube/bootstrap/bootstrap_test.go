@@ -138,18 +138,20 @@ func TestTheTemplatesUserDataIsKept(t *testing.T) {
 func TestBadInputMakesNoToken(t *testing.T) {
 	for _, tt := range []struct {
 		name     string
+		suffix   string
 		config   bootstrap.Config
 		template provider.Template
 		field    string
 	}{
 		{name: "Ignition", template: provider.Template{UserData: `{"ignition":{}}`}, field: "template.userData"},
 		{name: "a role", template: provider.Template{NodeLabels: map[string]string{"node-role.kubernetes.io/worker": ""}}, field: "template.nodeLabels"},
+		{name: "an underscore", suffix: "_b", field: "name"},
 		{name: "a URL", config: bootstrap.Config{Server: "https://cluster.example"}, field: "Server"},
 		{name: "a negative life", config: bootstrap.Config{TokenTTL: -time.Minute}, field: "TokenTTL"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			kube := newCluster(t)
-			_, err := bootstrap.Kubeadm(kube, tt.config)(t.Context(), provider.BootstrapRequest{Name: "a", Template: tt.template})
+			_, err := bootstrap.Kubeadm(kube, tt.config)(t.Context(), provider.BootstrapRequest{Name: "a" + tt.suffix, Template: tt.template})
 			require.ErrorIs(t, err, provider.ErrInvalid)
 			assert.Equal(t, tt.field, provider.AsError(err).Field)
 			assert.Empty(t, tokens(t, kube))

@@ -1,9 +1,11 @@
 package nodehooks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"sync/atomic"
 
@@ -24,7 +26,7 @@ const fewMembers = 10
 type nodeList struct {
 	// byMachine is keyed by provider IDs without their place.
 	byMachine map[machine][]*corev1.Node
-	// anonymous has the Nodes with no provider ID, by name.
+	// anonymous has the Nodes with no provider ID, by name, and by that without its domain.
 	anonymous map[string]*corev1.Node
 }
 
@@ -96,6 +98,8 @@ func (h *Hooks) list(ctx context.Context) (*nodeList, error) {
 			Spec:       whole.Spec, Status: corev1.NodeStatus{Conditions: whole.Status.Conditions},
 		}
 		if node.Spec.ProviderID == "" {
+			host, _, _ := strings.Cut(node.Name, ".")
+			l.anonymous[host] = cmp.Or(l.anonymous[host], node)
 			l.anonymous[node.Name] = node
 		} else {
 			key, _ := machineOf(node.Spec.ProviderID)
@@ -115,12 +119,19 @@ type machine struct{ scheme, path string }
 
 func machineOf(providerID string) (m machine, place string) {
 	scheme, rest, _ := strings.Cut(providerID, "://")
-	place, path, _ := strings.Cut(rest, "/")
-	if zone, id, hasZone := strings.Cut(path, "/"); scheme == "aws" && hasZone {
-		// AWS has its place one step later, as in aws:///ZONE/ID.
-		return machine{scheme, id}, zone
+	switch {
+	case strings.HasPrefix(providerID, "i-"):
+		return machine{"aws", providerID}, ""
+	case scheme == "aws":
+		// The zone comes after two slashes or three, if at all.
+		zone, id := path.Split(rest)
+		return machine{scheme, id}, strings.Trim(zone, "/")
 	}
-	return machine{scheme, path}, place
+	place, id, _ := strings.Cut(rest, "/")
+	if scheme == "openstack" {
+		id = strings.ToLower(id)
+	}
+	return machine{scheme, id}, place
 }
 
 // sameMachine lets the place be left out, as in OpenStack's two spellings: to
@@ -129,8 +140,8 @@ func sameMachine(a, b string) bool {
 	machineA, placeA := machineOf(a)
 	machineB, placeB := machineOf(b)
 	samePath := machineA == machineB && machineA.path != ""
-	placeLeftOut := placeA == "" || placeB == ""
-	return a == b || (samePath && placeLeftOut)
+	samePlace := placeA == placeB || placeA == "" || placeB == ""
+	return a == b || (samePath && samePlace)
 }
 
 // failure classifies an error of the API server. A Node that has just changed or gone is worth another look.

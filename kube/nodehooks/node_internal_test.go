@@ -11,6 +11,8 @@ func TestAnIDOnAWSMayLackItsZone(t *testing.T) {
 	for node, want := range map[string]bool{
 		member:                  true,
 		"aws:///i-1":            true,
+		"i-1":                   true,
+		"aws://us-east-1a/i-1":  true,
 		"aws:////i-1":           true,
 		"aws:///i-2":            false,
 		"aws:///us-east-1b/i-1": false,

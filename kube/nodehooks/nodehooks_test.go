@@ -151,6 +151,7 @@ func TestHealthy(t *testing.T) {
 	}{
 		{"a ready node", node("web-1", providerID), nil, nil},
 		{"one that waits for the cloud-controller-manager", node("web-1", "", uninitialized), nil, nil},
+		{"one with a qualified name", node("web-1.novalocal", ""), nil, nil},
 		{"a member that never joined", node("other", ""), nil, provider.ErrFailed},
 		{"a silent node", node("web-1", providerID, silent), nil, provider.ErrFailed},
 		{"a proxy's page", node("web-1", providerID), apierrors.NewGenericServerResponse(404, "GET", schema.GroupResource{}, "", "", 0, true), provider.ErrUnavailable},
