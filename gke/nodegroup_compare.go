@@ -31,7 +31,7 @@ func (s settings) overlay(have settings, version string) settings {
 
 // wanted is given.overlay for the pool as it is. A pool stays on spot nodes if BeforeCreate may have asked for them.
 func (v *poolView) wanted(given settings) settings {
-	if v.beforeCreate != nil && v.have.Template.Spot {
+	if v.driver.beforeCreate != nil && v.have.Template.Spot {
 		given.Template.Spot = true
 	}
 	return given.overlay(v.have, v.pool.Version)

@@ -68,8 +68,8 @@ func (b Bootstrap) Create(ctx context.Context, driver InstanceDriver, goal Insta
 			write.Commits = write.Commits || w.Commits
 		}
 	}
-	if !write.Commits {
-		return step, nil // It only prepares for the create, and the user data would be stale by then.
+	if !write.Commits && step.Waiting != "" {
+		return step, nil // It waits for what the create needs, and the user data would be stale by then.
 	}
 	write.Do = func(ctx context.Context) (Operation, error) {
 		data, err := b(ctx, BootstrapRequest{NodeGroup: goal.Membership.NodeGroup, Name: goal.Name, Zone: goal.Spec.Zone, Template: *template.DeepCopy()})

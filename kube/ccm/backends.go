@@ -147,7 +147,7 @@ func (s nodeSelector) matches(node *corev1.Node) bool {
 // selectNodes returns the Nodes that the Service, or else the configuration, wants as backends.
 func selectNodes(service *corev1.Service, configured nodeSelector, nodes []*corev1.Node) []*corev1.Node {
 	selector := configured
-	if text := strings.TrimSpace(service.Annotations[annotationNodeSelector]); text != "" {
+	if text, ok := service.Annotations[annotationNodeSelector]; ok {
 		selector = parseNodeSelector(text)
 	}
 	return slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool { return !selector.matches(node) })

@@ -1,6 +1,9 @@
 package providertest
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +18,7 @@ const failFast = 10 * time.Minute
 func completionCases() []testCase {
 	slow := Setup{BootTime: 3 * time.Minute}
 	return []testCase{
+		{name: "a machine is not created without its bootstrap data", run: bootstrapComesFirst},
 		{name: "a call returns when the machines run, or have gone", setup: slow, run: returnsWhenDone},
 		{name: "a stockout fails a group fast", real: true, run: func(w *world) {
 			w.needGroups()
@@ -108,4 +112,26 @@ func noWaitIsEndless(w *world) {
 
 	w.pause(4 * time.Hour)
 	w.requireSteady(must(p.NodeGroups.Ensure(w.ctx, spec))(w), 1)
+}
+
+func bootstrapComesFirst(w *world) {
+	w.needInstances(provider.FieldBootstrap)
+	var refuse atomic.Bool
+	refuse.Store(true)
+	p := w.start(func(o *provider.Options) {
+		o.Bootstrap = map[string]provider.Bootstrap{"join": func(context.Context, provider.BootstrapRequest) (provider.UserData, error) {
+			if refuse.Load() {
+				return "", errors.New("no token today")
+			}
+			return "#cloud-config\n", nil
+		}}
+	})
+	spec := w.instanceSpec()
+	spec.Bootstrap = "join"
+	require.ErrorContains(w.t, errorOf(p.Instances.Ensure(w.ctx, spec)), "no token today")
+	require.Empty(w.t, must(w.Instances.List(w.ctx))(w))
+
+	refuse.Store(false)
+	w.pause(time.Minute)
+	require.Equal(w.t, provider.StateRunning, must(p.Instances.Ensure(w.ctx, spec))(w).Status.State)
 }

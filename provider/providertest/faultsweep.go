@@ -68,15 +68,18 @@ type sample struct{ first, stride int }
 
 var everyPoint = sample{first: 1, stride: 1}
 
-// sampleStride is how far apart the sampled points are.
-const sampleStride = 13
+// A sample has one in so many pairs of a cycle and a trouble, and one in so many of their points.
+const (
+	pairStride  = 3
+	pointStride = 13
+)
 
-// sampleFor returns the points of the nth pair of a cycle and a trouble. Each pair begins at another.
-func sampleFor(n int) sample {
+// sampleFor returns the points of the nth pair of a cycle and a trouble, and false if the sample leaves the pair out.
+func sampleFor(n int) (sample, bool) {
 	if os.Getenv("MUSTER_FAULTS") == "all" {
-		return everyPoint
+		return everyPoint, true
 	}
-	return sample{first: 1 + n%5, stride: sampleStride}
+	return sample{first: 1 + n%5, stride: pointStride}, n%pairStride == 0
 }
 
 func sweepAll[T trouble](t *testing.T, h Harness, what string, troubles []T) {
@@ -84,11 +87,15 @@ func sweepAll[T trouble](t *testing.T, h Harness, what string, troubles []T) {
 	byScenario := map[string]int{}
 	for i, c := range cycles() {
 		for j, tr := range troubles {
+			points, sampled := sampleFor(i + j)
+			if !sampled {
+				continue
+			}
 			t.Run(c.name+"/"+tr.String(), func(t *testing.T) {
 				h.run(t, Setup{}, func(w *world) {
-					for scenario, points := range sweep(w, c, tr, sampleFor(i+j)) {
-						byScenario[scenario] += points
-						total += points
+					for scenario, tried := range sweep(w, c, tr, points) {
+						byScenario[scenario] += tried
+						total += tried
 					}
 				})
 			})
