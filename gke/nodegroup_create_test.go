@@ -207,8 +207,11 @@ func TestBeforeCreate(t *testing.T) {
 		err     error
 		message string
 	}{
-		"sets another field":   {edit: func(p *container.NodePool) { p.Config.SandboxConfig = &container.SandboxConfig{Type: "GVISOR"} }},
-		"asks for spot":        {edit: func(p *container.NodePool) { p.Config.Spot = true }},
+		"sets another field": {edit: func(p *container.NodePool) { p.Config.SandboxConfig = &container.SandboxConfig{Type: "GVISOR"} }},
+		"asks for spot": {edit: func(p *container.NodePool) {
+			p.Config.Spot = true
+			p.Config.SandboxConfig = &container.SandboxConfig{Type: "GVISOR"}
+		}},
 		"fails":                {edit: func(*container.NodePool) {}, err: refusal, message: "not today"},
 		"renames the pool":     {edit: func(p *container.NodePool) { p.Name = "other" }, message: "changed name"},
 		"changes the type":     {edit: func(p *container.NodePool) { p.Config.MachineType = "e2-micro" }, message: "template.machineType"},

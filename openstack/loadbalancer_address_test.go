@@ -96,6 +96,7 @@ func TestAVIPOnAnExternalNetworkIsTheAddress(t *testing.T) {
 		w.group(groupSpec("web", 1))
 		spec := checkedBalancer(80)
 		spec.Network = "public"
+		spec.Internal = false
 		spec.Address = "198.18.7.7"
 		internal := spec
 		internal.Internal = true

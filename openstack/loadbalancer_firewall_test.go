@@ -68,7 +68,10 @@ func TestTheFirewallAdmitsWhatTheDriverNeeds(t *testing.T) {
 			s.Network = "dualstack"
 			s.IPFamily = provider.IPv6
 		}, []string{"TCP port 8080 from ::/0"}},
-		"a VIP on an external network": {emu.Amphora, func(s *provider.LoadBalancerSpec) { s.Network = "public" }, []string{"TCP port 8080 from 10.0.0.0/20"}},
+		"a VIP on an external network": {emu.Amphora, func(s *provider.LoadBalancerSpec) {
+			s.Network = "public"
+			s.Internal = false
+		}, []string{"TCP port 8080 from 10.0.0.0/20"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, emu.Config{LBProvider: c.driver}, func(w *world) {
@@ -185,6 +188,7 @@ func TestTheFirewallOfAnExternalVIPFollowsAGroupFromZero(t *testing.T) {
 		w.group(groupSpec("web", 0))
 		spec := openBalancer()
 		spec.Network = "public"
+		spec.Internal = false
 		w.balancer(spec)
 		w.group(groupSpec("web", 1))
 		rules, servers := w.outsider().opened(owner, "web")

@@ -235,6 +235,7 @@ func TestTrafficMarksAreWrittenAsInTheFixture(t *testing.T) {
 		require.NoError(w, err)
 		spec := openBalancer()
 		spec.Network = "public"
+		spec.Internal = false
 		spec.WarmUp = provider.Duration(15 * time.Second)
 		spec.Drain = provider.Duration(90 * time.Second)
 		spec.Listeners[0].ProxyProtocol = provider.ProxyProtocolV2

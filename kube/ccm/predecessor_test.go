@@ -121,8 +121,15 @@ func (p predecessor) build(a *stackAPI, service *corev1.Service, servers ...*pro
 	made.id = balancer["id"].(string)
 	made.address = balancer["vip_address"].(string)
 	a.awaitActive(made.id)
+	var pools []string
 	for i, port := range service.Spec.Ports {
-		p.buildListener(a, made, i, port, servers)
+		pools = append(pools, p.buildListener(a, made, i, port, servers))
+	}
+	// The monitors come last, since the OVN driver of Zed locks up if a listener is added beside one.
+	for i, pool := range pools {
+		if p.monitor {
+			made.add(a, "healthmonitor", "monitor", i, fields{"pool_id": pool, "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1, "max_retries_down": 3})
+		}
 	}
 
 	if !p.internal {
@@ -143,13 +150,16 @@ func (p predecessor) build(a *stackAPI, service *corev1.Service, servers ...*pro
 	return made
 }
 
-func (p predecessor) buildListener(a *stackAPI, balancer inheritance, index int, port corev1.ServicePort, servers []*provider.Instance) {
-	add := func(kind, prefix string, body fields) string {
-		body["name"] = fmt.Sprintf("%s_%d_%s", prefix, index, balancer.name)
-		id := a.create(a.octavia, "lbaas/"+kind+"s", kind, body)["id"].(string)
-		a.awaitActive(balancer.id)
-		return id
-	}
+// add creates a part of the listener with that index, and returns its ID.
+func (balancer inheritance) add(a *stackAPI, kind, prefix string, index int, body fields) string {
+	body["name"] = fmt.Sprintf("%s_%d_%s", prefix, index, balancer.name)
+	id := a.create(a.octavia, "lbaas/"+kind+"s", kind, body)["id"].(string)
+	a.awaitActive(balancer.id)
+	return id
+}
+
+// buildListener returns the ID of the listener's pool.
+func (p predecessor) buildListener(a *stackAPI, balancer inheritance, index int, port corev1.ServicePort, servers []*provider.Instance) string {
 	listener := fields{"loadbalancer_id": balancer.id, "protocol": "TCP", "protocol_port": port.Port, "connection_limit": -1, "tags": []string{balancer.name}}
 	pool := fields{"protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"}
 	if !p.ovn {
@@ -162,8 +172,8 @@ func (p predecessor) buildListener(a *stackAPI, balancer inheritance, index int,
 	if p.proxy {
 		pool["protocol"] = "PROXY"
 	}
-	pool["listener_id"] = add("listener", "listener", listener)
-	poolID := add("pool", "pool", pool)
+	pool["listener_id"] = balancer.add(a, "listener", "listener", index, listener)
+	poolID := balancer.add(a, "pool", "pool", index, pool)
 
 	network := cmp.Or(p.memberNetwork, "private")
 	subnet := a.network(network).Subnets[0]
@@ -175,7 +185,5 @@ func (p predecessor) buildListener(a *stackAPI, balancer inheritance, index int,
 		})
 		a.awaitActive(balancer.id)
 	}
-	if p.monitor {
-		add("healthmonitor", "monitor", fields{"pool_id": poolID, "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1, "max_retries_down": 3})
-	}
+	return poolID
 }
