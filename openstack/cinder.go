@@ -38,6 +38,13 @@ type volume struct {
 	Status    string            `json:"status"`
 	Metadata  map[string]string `json:"metadata"`
 	CreatedAt timestamp         `json:"created_at"`
+
+	Attachments []volumeAttachment `json:"attachments"`
+}
+
+type volumeAttachment struct {
+	// ServerID is empty if the volume is attached to a host that is not Nova's.
+	ServerID string `json:"server_id"`
 }
 
 func (v volume) available() bool { return v.Status == "available" }
@@ -47,6 +54,9 @@ func (v volume) leaving() bool   { return v.Status == "deleting" || v.Status == 
 
 // idle reports that the volume is attached to nothing, and that Cinder is not working on it.
 func (v volume) idle() bool { return v.available() || v.failed() }
+
+// soonGone reports that a volume whose server has gone can be deleted, now or once Cinder has done with it.
+func (v volume) soonGone() bool { return v.idle() || v.creating() || v.leaving() }
 
 func (v volume) holder() holder {
 	return holderOf(v.Metadata[volumeOwner], v.Metadata[volumeInstance], provider.Membership{NodeGroup: v.Metadata[volumeGroup]})

@@ -47,7 +47,8 @@ type Config struct {
 	RegionalProviderIDs bool
 	// Privileged says that the cloud allows what Nova by default allows only an
 	// administrator: a server on an external network that is not shared, and one
-	// that boots from an image on a flavor with no disk. The role admin implies it.
+	// that boots from an image on a flavor with no disk. The role admin implies it,
+	// and so does muster_privileged: true in clouds.yaml.
 	Privileged bool
 	// Servers, if set, adjusts how servers are created and reported.
 	Servers *ServerConfig
@@ -164,7 +165,11 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		withoutDuplicates: expiring.New[string, struct{}](checkDuplicatesEvery),
 		ownPorts:          map[holder]bool{}, usesVolumes: map[holder]bool{}, locked: map[string]bool{},
 	}
-	p.loadBalancers = &loadBalancerDriver{session: s, resolver: p.resolver}
+	p.loadBalancers = &loadBalancerDriver{
+		session: s, resolver: p.resolver,
+		mended: expiring.New[string, struct{}](mendAgainAfter),
+		resend: expiring.New[string, struct{}](resendWithin),
+	}
 	p.nodeGroups = groups.New(groups.Config{Instances: p.instances, Store: p.store})
 	return p, nil
 }

@@ -156,6 +156,12 @@ func TestCloudsYAMLWithACustomCA(t *testing.T) {
 	p, err = New(t.Context(), Config{})
 	require.NoError(t, err)
 	assert.Nil(t, p.LoadBalancers())
+	assert.False(t, p.session.privileged)
+
+	t.Setenv("OS_CLIENT_SECURE_FILE", write("secure.yaml", []byte("clouds: {prod: {muster_privileged: true}}")))
+	p, err = New(t.Context(), Config{})
+	require.NoError(t, err)
+	assert.True(t, p.session.privileged)
 }
 
 func TestEndpointsComeFromOneRegion(t *testing.T) {

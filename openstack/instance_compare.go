@@ -26,6 +26,8 @@ type comparison struct {
 	primary string
 	// ports holds the port of each interface, if the spec has settings for any.
 	ports []port
+	// adding is what the ports are to gain and the notes do not mention yet.
+	adding additions
 	// undecided says that the answer depends on ports which Nova has yet to make.
 	undecided bool
 }
@@ -215,6 +217,19 @@ func (c *comparison) wantedNotes(t provider.Template, ext InstanceExtension) not
 	want.PublicIP = want.PublicIP || t.PublicIP
 	want.FloatingNetwork = cmp.Or(ext.FloatingNetwork, want.FloatingNetwork)
 	return want
+}
+
+// intent returns the items of metadata to set before the ports change, if any.
+func (c *comparison) intent(t provider.Template, ext InstanceExtension) map[string]string {
+	if c.adding.empty() {
+		return nil
+	}
+	n := c.notes
+	if !c.hasNotes {
+		n = c.wantedNotes(t, ext)
+	}
+	n.Adding = n.Adding.plus(c.adding)
+	return driverkit.Missing(c.server.Metadata, n.metadata())
 }
 
 // interfaces compares the networks. It reads the server's ports only where the spec and the notes disagree.

@@ -104,7 +104,8 @@ func (r *resolver) checkBootDisk(b *resolvedSpec) error {
 	case t.DiskType != "" && t.DiskGB == 0:
 		return provider.Invalid(string(provider.FieldDiskType), "needs template.diskGB, which makes the server boot from a volume")
 	case size == 0 && !r.privileged:
-		return provider.Invalid(field, "is required, since the flavor %q has no disk", b.flavor.Name)
+		return provider.Invalid(field, "is required, since the flavor %q has no disk and by default only an administrator may boot it from an image; %s",
+			b.flavor.Name, privilegedHint)
 	case size > 0 && size < b.image.MinDiskGB:
 		return provider.Invalid(field, "must be at least %d for the image %q, and the boot disk would have %d GB", b.image.MinDiskGB, t.Image, size)
 	}

@@ -41,6 +41,28 @@ type notes struct {
 	KeptVolumes []string          `json:"keptVolumes,omitempty"`
 	Ports       []Port            `json:"ports,omitempty"`
 	ServerGroup ServerGroupPolicy `json:"serverGroup,omitempty"`
+
+	Adding additions `json:"adding,omitzero"`
+}
+
+// additions are what an update is about to put on a server's ports. They are noted first, so that
+// they are not taken for another controller's if the process ends before it notes the new spec.
+type additions struct {
+	SecurityGroupIDs []string `json:"securityGroupIDs,omitempty"`
+	// AddressPairs is by the number of the interface.
+	AddressPairs map[int][]AddressPair `json:"addressPairs,omitempty"`
+}
+
+func (a additions) empty() bool { return len(a.SecurityGroupIDs)+len(a.AddressPairs) == 0 }
+
+// plus returns the additions of both.
+func (a additions) plus(more additions) additions {
+	sum := additions{SecurityGroupIDs: slices.Concat(a.SecurityGroupIDs, more.SecurityGroupIDs), AddressPairs: map[int][]AddressPair{}}
+	maps.Copy(sum.AddressPairs, a.AddressPairs)
+	for i, pairs := range more.AddressPairs {
+		sum.AddressPairs[i] = slices.Concat(sum.AddressPairs[i], pairs)
+	}
+	return sum
 }
 
 const (

@@ -115,10 +115,15 @@ func (d *instanceDriver) releaseParts(ctx context.Context, goal provider.Instanc
 			return provider.Step{}, err
 		}
 	}
-	step := provider.Step{Accepted: true, Writes: driverkit.Together(slices.Concat(ports, addresses, serverGroups, d.discardVolumes(left.volumes))...)}
-	if len(left.volumes) > 0 {
+	moved, err := d.handOverMovedVolumes(ctx, left.volumes)
+	if err != nil {
+		return provider.Step{}, err
+	}
+	writes := slices.Concat(ports, addresses, serverGroups, moved, d.discardVolumes(left.volumes))
+	step := provider.Step{Accepted: true, Writes: driverkit.Together(writes...)}
+	if slices.ContainsFunc(left.volumes, volume.soonGone) {
 		step.Waiting = fmt.Sprintf("the volumes of %s %q to go", h.kind, h.name)
-	} else if left.member == "" {
+	} else if left.member == "" && len(moved) == 0 {
 		d.forgetParts(h)
 	}
 	return step, nil

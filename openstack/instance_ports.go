@@ -122,7 +122,8 @@ func (r *resolver) resolveInterfaces(ctx context.Context, t provider.Template, e
 func (r *resolver) checkInterface(i int, n serverInterface) error {
 	if n.network.External && !n.network.Shared && !r.privileged {
 		return provider.Invalid(interfaceField(i)+"network",
-			"%q is external and not shared, so only an administrator may put a server on it: use another network, and template.publicIP", n.network.Name)
+			"%q is external and not shared, so only an administrator may put a server on it: use another network, and template.publicIP; or, %s",
+			n.network.Name, privilegedHint)
 	}
 	if len(n.AllowedAddressPairs) > 0 && !n.secured() {
 		return errPairsNeedSecurity(i)

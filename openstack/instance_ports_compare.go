@@ -51,7 +51,11 @@ func (c *comparison) findPorts(ctx context.Context, t provider.Template) error {
 	}
 	slices.SortFunc(all, func(a, b port) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt.Time), strings.Compare(a.ID, b.ID)) })
 	refs := networksOf(t)
-	c.ports = make([]port, max(len(refs), len(c.notes.Ports)))
+	count := max(len(refs), len(c.notes.Ports))
+	for i := range c.notes.Adding.AddressPairs {
+		count = max(count, min(i+1, len(all)))
+	}
+	c.ports = make([]port, count)
 	take := func(i int, fits func(port) bool) {
 		if j := slices.IndexFunc(all, fits); j >= 0 {
 			c.ports[i] = all[j]
@@ -85,6 +89,8 @@ func (c *comparison) addressPairs(wanted []Port, want *notes) (writes []provider
 		return nil, nil
 	}
 	want.Ports = wanted
+	want.Adding.AddressPairs = nil
+	c.adding.AddressPairs = map[int][]AddressPair{}
 	for i, p := range c.ports {
 		var pairs []AddressPair
 		if i < len(wanted) {
@@ -96,12 +102,18 @@ func (c *comparison) addressPairs(wanted []Port, want *notes) (writes []provider
 			c.undecided = c.undecided || (c.server.Status == "BUILD" && !slices.Equal(former, pairs))
 			continue
 		}
+		former = slices.Concat(former, c.notes.Adding.AddressPairs[i])
 		next, changed := mergeAddressPairs(p, former, pairs)
 		if !changed {
 			continue
 		}
 		if !p.secured() {
 			return nil, errPairsNeedSecurity(i)
+		}
+		for _, pair := range pairs {
+			if !slices.Contains(former, pair) {
+				c.adding.AddressPairs[i] = append(c.adding.AddressPairs[i], pair)
+			}
 		}
 		c.differs(field, describePairs(p.AddressPairs), describePairs(next))
 		writes = append(writes, c.driver.changePort(p, "address pairs", object{"allowed_address_pairs": next}))

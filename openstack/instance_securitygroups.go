@@ -26,9 +26,11 @@ func (c *comparison) securityGroups(ctx context.Context, refs []string, want *no
 		shown = append(shown, group.Name)
 	}
 	sameSpec := sameSet(refs, c.notes.SecurityGroups)
-	if sameSpec && shown.hasAll(refs) {
+	settled := sameSpec && len(c.notes.Adding.SecurityGroupIDs) == 0
+	if settled && shown.hasAll(refs) {
 		return nil, nil
 	}
+	want.Adding.SecurityGroupIDs = nil
 
 	ids, err := c.driver.resolver.securityGroups(ctx, refs)
 	if err != nil {
@@ -52,6 +54,9 @@ func (c *comparison) securityGroups(ctx context.Context, refs []string, want *no
 			writes = append(writes, c.driver.changePort(p, "security groups", object{"security_groups": wanted}))
 		}
 	}
+	if len(writes) > 0 {
+		c.adding.SecurityGroupIDs = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(former, id) })
+	}
 
 	switch {
 	case !sameSpec && len(ports) > 0 && !slices.ContainsFunc(ports, port.secured):
@@ -66,14 +71,15 @@ func (c *comparison) securityGroups(ctx context.Context, refs []string, want *no
 	return writes, nil
 }
 
-// formerSecurityGroups returns the IDs of the groups that the server's last spec gave it, as far as they still exist.
+// formerSecurityGroups returns the IDs of the groups that the server's last spec gave it, as far as
+// they still exist, and of those that an unfinished update may have given it.
 func (c *comparison) formerSecurityGroups(ctx context.Context) ([]string, error) {
 	refs := c.notes.SecurityGroups
 	createdHere := c.notes.ImageID != ""
 	if len(refs) == 0 && createdHere {
 		refs = []string{defaultSecurityGroup}
 	}
-	var former []string
+	former := slices.Clone(c.notes.Adding.SecurityGroupIDs)
 	for _, ref := range refs {
 		ids, err := c.driver.resolver.securityGroups(ctx, []string{ref})
 		if err != nil && !errors.Is(err, provider.ErrInvalid) {

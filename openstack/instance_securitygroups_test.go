@@ -1,7 +1,9 @@
 package openstack
 
 import (
+	"encoding/json"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +51,42 @@ func TestASecurityGroupAddedDuringAChangeStays(t *testing.T) {
 		}})
 		w.instance(inSecurityGroups("ssh"))
 		assert.ElementsMatch(w, []string{ssh, theirs}, o.ports(id)[0].SecurityGroups)
+	})
+}
+
+func TestWhatAnUnfinishedUpdateAddedToAPortIsRemoved(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		o := w.outsider()
+		ssh := o.createSecurityGroup("ssh")
+		web := o.createSecurityGroup("web")
+		spec := func(group, pair string) provider.InstanceSpec {
+			s := bastion()
+			s.Extensions = provider.Extend(InstanceExtension{SecurityGroups: []string{group}, Ports: allowing(pair)})
+			return s
+		}
+		id := w.instance(spec("ssh", "10.0.0.9")).Status.ID
+		noted := func() notes {
+			s, err := get[server](o.ctx, o.nova, "servers", id, "server")
+			require.NoError(w, err)
+			n, _ := parseNotes(s.Metadata)
+			return n
+		}
+
+		heal := w.cloud.Inject(emu.Fault{Method: http.MethodPost, Path: "/servers/*/metadata", Skip: 1, Status: http.StatusForbidden})
+		_, err := w.Instances.Ensure(w.ctx, spec("web", "10.0.0.10"))
+		require.Error(w, err)
+		require.Equal(w, []string{web}, o.ports(id)[0].SecurityGroups)
+		require.Equal(w, "10.0.0.10", describePairs(o.ports(id)[0].AddressPairs))
+		stored, err := json.Marshal(object{"adding": noted().Adding})
+		require.NoError(w, err)
+		assert.JSONEq(w, string(fixture(w, "notes-adding.json")), strings.ReplaceAll(string(stored), web, "GROUP"))
+
+		heal()
+		w.restart()
+		w.instance(spec("ssh", "10.0.0.9"))
+		assert.Equal(w, []string{ssh}, o.ports(id)[0].SecurityGroups)
+		assert.Equal(w, "10.0.0.9", describePairs(o.ports(id)[0].AddressPairs))
+		assert.Zero(w, noted().Adding)
 	})
 }
 

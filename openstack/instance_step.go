@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"unicode/utf8"
 
@@ -109,12 +110,16 @@ func (d *instanceDriver) update(ctx context.Context, goal provider.InstanceGoal)
 			return d.nova.remove(ctx, route("servers", s.ID, "metadata", key))
 		}))
 	}
-	missing := driverkit.Missing(s.Metadata, metadata)
+	intent := c.intent(t, ext)
+	afterIntent := map[string]string{}
+	maps.Copy(afterIntent, s.Metadata)
+	maps.Copy(afterIntent, intent)
+	missing := driverkit.Missing(afterIntent, metadata)
 
 	// The notes go after the removals, since they say which labels may be removed. The mark goes last.
-	stages := driverkit.InOrder(writes, d.setMetadata(in, missing), d.adopt(s, goal.Marks))
-	if again {
-		stages = stages[:1]
+	stages := driverkit.InOrder(d.setMetadata(in, intent), writes)
+	if !again {
+		stages = append(stages, driverkit.InOrder(d.setMetadata(in, missing), d.adopt(s, goal.Marks))...)
 	}
 	switch {
 	case c.undecided || (len(stages) > 0 && inMotion(in) != ""):

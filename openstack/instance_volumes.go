@@ -135,6 +135,9 @@ func (d *instanceDriver) prepareVolumes(ctx context.Context, goal provider.Insta
 	if err != nil {
 		return nil, nil, err
 	}
+	if moved, err := d.handOverMovedVolumes(ctx, held); err != nil || len(moved) > 0 {
+		return nil, &provider.Step{Writes: driverkit.InOrder(moved)}, err
+	}
 	// A member's token changes with each server. A lone instance's does not, so it proves nothing.
 	token := goal.Token
 	if h.kind != heldByGroup {
@@ -332,7 +335,7 @@ func (d *instanceDriver) unlikelyVolumes(ctx context.Context, h holder, instance
 	return held, ctx.Err()
 }
 
-// leftVolumes returns the volumes that an instance, or with no name a whole group, has left behind.
+// leftVolumes returns the volumes that an instance, or with no name a whole group, has left behind, attached or not.
 func (d *instanceDriver) leftVolumes(ctx context.Context, h holder, instance string) (held []volume, err error) {
 	d.mu.Lock()
 	uses, known := d.usesVolumes[h]
@@ -347,7 +350,43 @@ func (d *instanceDriver) leftVolumes(ctx context.Context, h holder, instance str
 	if errors.Is(err, provider.ErrPermissionDenied) {
 		return nil, nil // Such a user has made none, though Nova may have.
 	}
-	return slices.DeleteFunc(held, func(v volume) bool { return !v.idle() && !v.creating() && !v.leaving() }), err
+	return held, err
+}
+
+// handOverMovedVolumes names the writes that take the owner's mark off the volumes that now serve
+// something else. With the mark they would be deleted, data and all, once they were detached.
+func (d *instanceDriver) handOverMovedVolumes(ctx context.Context, volumes []volume) (writes []provider.Write, err error) {
+	for _, v := range volumes {
+		moved, err := d.servesAnotherServer(ctx, v)
+		if err != nil {
+			return nil, err
+		}
+		if moved {
+			writes = append(writes, driverkit.Write(fmt.Sprintf("hand over volume %q", v.Name), func(ctx context.Context) error {
+				return d.markVolume(ctx, v.ID, volumeOwner, "")
+			}))
+		}
+	}
+	return writes, nil
+}
+
+// servesAnotherServer reports that the volume is attached to something other than the instance that it was made for.
+func (d *instanceDriver) servesAnotherServer(ctx context.Context, v volume) (bool, error) {
+	for _, a := range v.Attachments {
+		if a.ServerID == "" {
+			return true, nil
+		}
+		s, err := d.server(ctx, a.ServerID)
+		switch {
+		case errors.Is(err, provider.ErrNotFound):
+		case err != nil:
+			return false, err
+		case s.Status == "DELETED": // It has lost its tags.
+		case s.holder() != v.holder() || s.Name != v.Metadata[volumeInstance]:
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // noteVolumes remembers whether a holder's servers have volumes. Once one has had some, that stays.

@@ -196,6 +196,45 @@ func TestSweepFindsTheVolumesOfAFailedBuild(t *testing.T) {
 	})
 }
 
+func TestAVolumeThatServesAnotherServerIsHandedOver(t *testing.T) {
+	spec := bastion()
+	spec.Template.Disks = []provider.Disk{{SizeGB: 3}}
+	for name, call := range map[string]func(*world){
+		"Delete": func(w *world) { require.NoError(w, w.Instances.Delete(w.ctx, "bastion")) },
+		"Ensure": func(w *world) { w.instance(spec) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, emu.Config{}, func(w *world) {
+				w.cloud.BreakNext(emu.KindServer) // So that the volume outlives it.
+				_, err := w.Instances.Ensure(w.ctx, spec)
+				require.ErrorIs(w, err, provider.ErrFailed)
+				w.cloud.Delete(w.serverIDs()[0])
+				o := w.outsider()
+				moved := o.volumes(owner)[0].ID
+				image, err := o.resolver.image(o.ctx, "tiny")
+				require.NoError(w, err)
+				theirs := o.create(o.nova, "servers", "server", object{
+					"name": "theirs", "flavorRef": "small", "imageRef": image.ID, "networks": []object{{"uuid": o.networkID("private")}},
+					"block_device_mapping_v2": []object{
+						{"boot_index": 0, "source_type": "image", "uuid": image.ID, "destination_type": "local"},
+						{"boot_index": -1, "source_type": "volume", "uuid": moved, "destination_type": "volume"},
+					},
+				})
+				time.Sleep(time.Hour)
+
+				call(w)
+				o.destroy(o.nova, "servers", theirs, "")
+				assert.Empty(w, w.orphans())
+				require.NoError(w, w.Instances.Delete(w.ctx, "bastion"))
+				w.instance(spec)
+				v, err := get[volume](o.ctx, o.cinder, "volumes", moved, "volume")
+				require.NoError(w, err)
+				assert.True(w, v.available())
+			})
+		})
+	}
+}
+
 func TestVolumesOfALostRecordAreOrphans(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		spec := groupSpec("web", 1)

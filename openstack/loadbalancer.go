@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster/muster/internal/expiring"
 	"github.com/muster/muster/provider"
 )
 
@@ -17,6 +18,12 @@ import (
 type loadBalancerDriver struct {
 	*session
 	resolver *resolver
+	// mended holds the IDs of the parts in ERROR that this process has updated. It outlasts a
+	// call, as resend does, since under NoWait one call sends the update and another sees the result.
+	mended *expiring.Map[string, struct{}]
+	// resend holds the mended pools whose members are still to be sent again. When
+	// the OVN driver fails to add a member it marks the pool, and calls the member ACTIVE.
+	resend *expiring.Map[string, struct{}]
 
 	mu sync.Mutex
 	// edits counts this process's requests to change each load balancer, by ID.
@@ -109,11 +116,6 @@ type callHistory struct {
 	// touched holds the IDs of what they created or tried to repair. If one of those is
 	// in ERROR, the call fails rather than trying again.
 	touched map[string]bool
-	// mended holds the parts in ERROR that they updated.
-	mended map[string]bool
-	// resend holds the mended pools whose members are still to be sent again. When
-	// the OVN driver fails to add a member it marks the pool, and calls the member ACTIVE.
-	resend map[string]bool
 	// freed holds the parts in PENDING_UPDATE that they updated since they last changed a monitor.
 	freed map[string]bool
 	// hadNoFirewall is true if they deleted a load balancer that has no OpenFirewall.
@@ -121,7 +123,7 @@ type callHistory struct {
 }
 
 func newCallHistory() *callHistory {
-	return &callHistory{touched: map[string]bool{}, mended: map[string]bool{}, resend: map[string]bool{}, freed: map[string]bool{}}
+	return &callHistory{touched: map[string]bool{}, freed: map[string]bool{}}
 }
 
 // find returns a view without its graph.

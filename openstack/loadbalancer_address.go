@@ -204,7 +204,18 @@ func (v *balancerView) planAddress(ctx context.Context, want *wantedBalancer) (p
 		// An address that a spec names is borrowed from then on, even if it was made here.
 		return provider.Step{Writes: driverkit.Together(v.handOver(*attached, object{"port_id": b.PortID}))}, nil
 	}
-	return provider.Step{}, nil
+	return provider.Step{Writes: driverkit.InOrder(v.noteKeeping(*attached, want.ext.KeepFloatingIP))}, nil
+}
+
+// noteKeeping names the write, if one is needed, that says on the floating IP itself whether
+// it is to be kept. The load balancer says so too, but may go first.
+func (v *balancerView) noteKeeping(f floatingIP, keep bool) []provider.Write {
+	if !f.heldBy(v.holder) || f.kept() == keep {
+		return nil
+	}
+	return []provider.Write{driverkit.Write("tag floating IP "+f.Address.String(), func(ctx context.Context) error {
+		return v.neutron.write(ctx, http.MethodPut, route("floatingips", f.ID, "tags"), object{"tags": f.Tags.with(tagKeepFloatingIP, tagFlag(keep))})
+	})}
 }
 
 // attachAddress names the write that attaches a floating IP, or first those that drop the ones it cannot use.
@@ -268,11 +279,11 @@ func (v *balancerView) attachment(chosen floatingIP, source floatingSource) prov
 	})
 }
 
-// dropHeld names the writes that drop every floating IP made for the load balancer.
+// dropHeld names the writes that drop every floating IP made for the load balancer. One whose own tag says so is always kept.
 func (v *balancerView) dropHeld(ctx context.Context, keep bool) (writes []provider.Write, err error) {
 	held, err := v.floatingIPsHeldBy(ctx, v.holder)
 	for _, f := range held {
-		writes = append(writes, v.dropAddress(f, keep))
+		writes = append(writes, v.dropAddress(f, keep || f.kept()))
 	}
 	return writes, err
 }

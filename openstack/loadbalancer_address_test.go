@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -75,6 +76,27 @@ func TestAKeptFloatingIPOutlivesItsLoadBalancer(t *testing.T) {
 		successor.Address = address.String()
 		assert.Equal(w, address, w.balancer(successor).Status.Address)
 	})
+}
+
+func TestAFloatingIPKnowsWhetherItIsKeptWhenItsLoadBalancerGoesFirst(t *testing.T) {
+	for name, clean := range map[string]func(*world) error{
+		"Delete": func(w *world) error { return w.LoadBalancers.Delete(w.ctx, "web") },
+		"Sweep":  func(w *world) error { _, err := w.Sweep(w.ctx, 0); return err },
+	} {
+		for keep, left := range map[bool]int{true: 1, false: 0} {
+			t.Run(fmt.Sprint(name, "/", keep), func(t *testing.T) {
+				inWorld(t, emu.Config{}, func(w *world) {
+					lb := w.balancer(publicBalancer(LoadBalancerExtension{KeepFloatingIP: true}))
+					assert.Equal(w, tags{"muster.keep-floating-ip=true"}, w.outsider().floatingIPAt(lb.Status.Address).Tags)
+					w.balancer(publicBalancer(LoadBalancerExtension{KeepFloatingIP: keep}))
+					w.cloud.Delete(lb.Status.ID)
+					w.restart()
+					require.NoError(w, clean(w))
+					assert.Equal(w, left, w.count(emu.KindFloatingIP))
+				})
+			})
+		}
+	}
 }
 
 func TestAHiddenFloatingSubnetIsGivenByID(t *testing.T) {

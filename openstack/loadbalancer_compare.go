@@ -25,6 +25,8 @@ type edit struct {
 	members []member
 	// unpredictable is true for an edit of a pool that no listener uses, which the status tree cannot confirm.
 	unpredictable bool
+	// sending, if set, is called just before the request.
+	sending func()
 	// sent, if set, is called once Octavia has accepted the edit.
 	sent func()
 }

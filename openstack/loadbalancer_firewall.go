@@ -195,8 +195,10 @@ func choosePort(candidates []port, b backend, likelySubnet string) *port {
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(p port) bool {
 		return !p.isOf(b) || !strings.HasPrefix(p.DeviceOwner, "compute:")
 	})
+	// If only its subnet is known, its server may have gone, and a port in another subnet is another server's.
+	anySubnet := b.serverID != "" || b.subnetID == ""
 	for i, p := range candidates {
-		if len(candidates) == 1 || p.subnetAt(b.address) == likelySubnet {
+		if (anySubnet && len(candidates) == 1) || p.subnetAt(b.address) == likelySubnet {
 			return &candidates[i]
 		}
 	}

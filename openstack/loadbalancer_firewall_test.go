@@ -165,6 +165,25 @@ func TestTheFirewallTurnsOnAndOffForBackendsManagedElsewhere(t *testing.T) {
 	})
 }
 
+func TestTheFirewallStaysOffAServerWithTheAddressOfAMemberThatHasGone(t *testing.T) {
+	inWorld(t, emu.Config{LBProvider: emu.OVN}, func(w *world) {
+		w.cloud.AddNetwork("overlapping", netip.MustParsePrefix("10.0.0.0/20"))
+		member := w.group(groupSpec("web", 1)).Status.Members[0]
+		gone := w.serverIDs()[0]
+		stranger := bastion()
+		stranger.Template.Network = "overlapping"
+		require.Equal(w, member.Addresses[0].IP, w.instance(stranger).Status.Addresses[0].IP)
+		spec := openBalancer()
+		w.balancer(spec)
+
+		w.cloud.Delete(gone)
+		spec.Backends = nil
+		w.balancer(spec)
+		_, servers := w.outsider().opened(owner, "web")
+		assert.Empty(w, servers)
+	})
+}
+
 func TestTheFirewallSurvivesAnEnsureOfTheInstance(t *testing.T) {
 	inWorld(t, emu.Config{}, func(w *world) {
 		o := w.outsider()

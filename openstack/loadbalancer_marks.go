@@ -15,6 +15,7 @@ const (
 	tagWarmUp         = "muster.warm-up="
 	tagDrain          = "muster.drain="
 	tagFloatingSubnet = "muster.floating-subnet="
+	// tagKeepFloatingIP is on its floating IP too.
 	tagKeepFloatingIP = "muster.keep-floating-ip="
 	// tagExternalVIP says that the VIP is on an external network.
 	tagExternalVIP = "muster.external-vip="

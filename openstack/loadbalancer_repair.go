@@ -10,8 +10,14 @@ import (
 	"github.com/muster/muster/provider"
 )
 
-// repairAfter is how long something must have been in ERROR before a call that did not put it there tries again.
-const repairAfter = 10 * time.Second
+const (
+	// repairAfter is how long something must have been in ERROR before a call that did not put it there tries again.
+	repairAfter = 10 * time.Second
+	// mendAgainAfter is how long an update that left a part in ERROR is not repeated.
+	mendAgainAfter = 30 * time.Minute
+	// resendWithin is how long it is remembered that a mended pool needs its members again.
+	resendWithin = 24 * time.Hour
+)
 
 // mayRepair reports whether to try again with a part in ERROR: this call has not tried yet, and the failure is not recent.
 func (v *balancerView) mayRepair(p *part) bool {
@@ -19,8 +25,10 @@ func (v *balancerView) mayRepair(p *part) bool {
 }
 
 // mend names the step for a part that is PENDING or in ERROR. needed is false if no such part
-// stands in the goal's way. membersOnly says that the goal has no spec to make a part again from.
-func (v *balancerView) mend(membersOnly bool) (step provider.Step, needed bool) {
+// stands in the goal's way.
+func (v *balancerView) mend(goal provider.LoadBalancerGoal) (step provider.Step, needed bool) {
+	membersOnly := goal.Spec == nil // There is nothing to make a part again from.
+	v.forgetMendedListeners()
 	if p := v.graph.find(provisioning.pending); p != nil {
 		return v.awaitPart(p), true
 	}
@@ -34,9 +42,9 @@ func (v *balancerView) mend(membersOnly bool) (step provider.Step, needed bool) 
 	case p.kind == kindMember && v.mayRepair(p.part):
 		return provider.Step{}, false // The batch call sends it again.
 	case membersOnly:
-	case v.mended[p.ID]:
+	case v.mended.Has(p.ID):
 		// It may still serve, so making it again needs the caller's leave.
-		step = v.editStep(removal(p.kind, p.ID, what), false)
+		step = v.removeFailed(goal, p, what)
 		step.Replaces = true
 		step.Err = failure
 		return step, true
@@ -45,14 +53,48 @@ func (v *balancerView) mend(membersOnly bool) (step provider.Step, needed bool) 
 		// One failure can mark every listener, and an update has the driver apply them all again.
 		e := touch(p, "update "+what)
 		e.sent = func() {
-			v.mended[p.ID] = true
-			v.resend[p.ID] = p.kind == kindPool
+			v.mended.Set(p.ID, struct{}{})
+			if p.kind == kindPool {
+				v.resend.Set(p.ID, struct{}{})
+			}
 		}
 		return v.editStep(e, false), true
 	default:
-		return v.editStep(removal(p.kind, p.ID, what), false), true
+		return v.removeFailed(goal, p, what), true
 	}
 	return provider.Step{Err: failure}, true
+}
+
+// removeFailed names the step that deletes a part so that it can be made again. A pool takes
+// its members with it, so if the goal leaves the backends alone they are remembered for the next.
+func (v *balancerView) removeFailed(goal provider.LoadBalancerGoal, p *foundPart, what string) provider.Step {
+	e := removal(p.kind, p.ID, what)
+	losesMembers := p.kind == kindPool && v.graph.mayServe(p)
+	if !losesMembers || goal.Backends != nil {
+		return v.editStep(e, false)
+	}
+	e.sending = v.rememberPredecessor
+	step := v.editStep(e, false)
+	step.Warnings = []string{"the spec leaves out its backends, so they may be lost if the process ends before the new pool has them"}
+	return step
+}
+
+// forgetMendedListeners lets a listener that an update has healed be updated again, should it fail again.
+func (v *balancerView) forgetMendedListeners() {
+	for _, l := range v.graph.listeners {
+		if l.Status == active && v.source == fromCloud {
+			v.mended.Delete(l.ID)
+		}
+	}
+}
+
+// poolsToResend returns the IDs of the pools whose members are to be sent even if they are as wanted.
+func (v *balancerView) poolsToResend() map[string]bool {
+	ids := map[string]bool{}
+	for _, p := range v.graph.pools {
+		ids[p.ID] = v.resend.Has(p.ID)
+	}
+	return ids
 }
 
 // awaitPart waits for a part of an ACTIVE load balancer to leave its PENDING status.

@@ -93,6 +93,48 @@ func TestAPartThatServesIsMadeAgainOnlyWithLeave(t *testing.T) {
 	}
 }
 
+// ensureWithoutWaiting calls Ensure as a controller does, until it is done.
+func (w *world) ensureWithoutWaiting(spec provider.LoadBalancerSpec, opts ...provider.CallOption) *provider.LoadBalancer {
+	w.Helper()
+	for range 20 {
+		time.Sleep(time.Minute)
+		lb, err := w.LoadBalancers.Ensure(w.ctx, spec, append(opts, provider.NoWait())...)
+		if _, again := provider.RetryAfter(err); !again {
+			require.NoError(w, err)
+			return lb
+		}
+	}
+	w.Fatal("it never finished")
+	return nil
+}
+
+func TestAPoolMadeAgainUnderNoWaitKeepsBackendsManagedElsewhere(t *testing.T) {
+	inWorld(t, emu.Config{}, func(w *world) {
+		w.group(groupSpec("web", 2))
+		spec := checkedBalancer(80)
+		id := w.balancer(spec).Status.Listeners[0].PoolID
+		w.cloud.Break(id)
+		w.cloud.Inject(emu.Fault{Method: http.MethodPut, Path: "/lbaas/pools/" + id, After: true, Do: func(emu.Request) { w.cloud.Break(id) }})
+
+		spec.Backends = nil
+		lb := w.ensureWithoutWaiting(spec, provider.AllowReplace())
+		requireServing(w, spec, lb, 2)
+		assert.NotEqual(w, id, lb.Status.Listeners[0].PoolID)
+	})
+}
+
+func TestAPoolMendedUnderNoWaitGetsItsMembersAgain(t *testing.T) {
+	inWorld(t, emu.Config{LBProvider: emu.OVN}, func(w *world) {
+		w.group(groupSpec("web", 2))
+		spec := checkedBalancer(80)
+		id := w.balancer(spec).Status.Listeners[0].PoolID
+		for range 2 { // A later failure is met in the same way.
+			w.cloud.Break(id)
+			assert.Equal(w, []string{"PUT pools", "PUT members"}, w.during(func() { w.ensureWithoutWaiting(spec) }).writes().outline())
+		}
+	})
+}
+
 func TestALoadBalancerInErrorHoldsRemovalsButNotGrowth(t *testing.T) {
 	for _, kind := range []emu.Kind{emu.KindLoadBalancer, emu.KindListener, emu.KindPool} {
 		t.Run(string(kind), func(t *testing.T) {

@@ -44,13 +44,17 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 		return step, nil
 	}
 
-	var drops []provider.Write
-	if f := v.graph.floating; f != nil && !want.needsFloatingIP(nil) {
-		drops = append(drops, v.dropAddress(*f, want.ext.KeepFloatingIP))
+	var address []provider.Write
+	switch f := v.graph.floating; {
+	case f == nil:
+	case want.needsFloatingIP(nil):
+		address = v.noteKeeping(*f, want.ext.KeepFloatingIP)
+	default:
+		address = append(address, v.dropAddress(*f, want.ext.KeepFloatingIP))
 	}
 	deletion := gone.Writes[0][0]
 	remember := goal.Backends == nil
-	step.Writes = driverkit.InOrder(drops, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
+	step.Writes = driverkit.InOrder(address, []provider.Write{{Summary: deletion.Summary, Do: func(ctx context.Context) (provider.Operation, error) {
 		if remember {
 			v.rememberPredecessor()
 		}
@@ -62,7 +66,7 @@ func (v *balancerView) replace(ctx context.Context, goal provider.LoadBalancerGo
 	return step, nil
 }
 
-// predecessor is what a load balancer had when it was deleted to be replaced, by a spec that leaves the backends alone.
+// predecessor is what a load balancer had when it, or a pool of it, was deleted to be replaced, by a spec that leaves the backends alone.
 type predecessor struct {
 	backends  *provider.Backends
 	members   []member

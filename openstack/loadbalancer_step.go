@@ -213,7 +213,7 @@ func (v *balancerView) delete(ctx context.Context) (provider.Step, error) {
 	)
 	switch f := v.graph.floating; {
 	case b.Tags.flag(tagKeepFloatingIP):
-		// Even one that is detached: once the load balancer has gone, nothing says to keep it.
+		// Even one that is detached, which may not have the tag itself yet.
 		drops, err = v.dropHeld(ctx, true)
 	case f != nil && f.heldBy(v.holder):
 		drops = append(drops, v.release(*f))
@@ -320,7 +320,7 @@ func (v *balancerView) backendsOf(ctx context.Context, goal provider.LoadBalance
 // changeParts names the next edit of the listeners, pools, monitors and members. If the graph is a
 // prediction it names no deletion, so an empty step does not mean that the goal is met.
 func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
-	if step, needed := v.mend(want == nil); needed {
+	if step, needed := v.mend(goal); needed {
 		return step, nil
 	}
 	if want != nil {
@@ -335,7 +335,7 @@ func (v *balancerView) changeParts(ctx context.Context, goal provider.LoadBalanc
 func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBalancerGoal, want *wantedBalancer) (provider.Step, error) {
 	b := v.balancer
 	g := v.graph
-	w := &partsGoal{spec: goal.Spec, inherited: v.predecessor().members, resend: v.resend, managed: goal.Backends != nil}
+	w := &partsGoal{spec: goal.Spec, inherited: v.predecessor().members, resend: v.poolsToResend(), managed: goal.Backends != nil}
 	if w.managed {
 		var err error
 		if w.backends, err = v.backendsOf(ctx, goal); err != nil {
@@ -363,6 +363,10 @@ func (v *balancerView) changeMembers(ctx context.Context, goal provider.LoadBala
 func (v *balancerView) finishParts(ctx context.Context, want *wantedBalancer, security *firewallState) (provider.Step, error) {
 	if len(v.graph.pools) > 0 {
 		v.forgetPredecessor()
+	}
+	for _, p := range v.graph.pools {
+		// A pool counts as healed only now that it has taken its members.
+		v.mended.Delete(p.ID)
 	}
 	if want != nil {
 		// Only now, so that nothing is exposed before its source ranges are in place.
@@ -394,6 +398,9 @@ func (v *balancerView) editStep(e edit, more bool) provider.Step {
 	}
 	return provider.Step{Waiting: "Octavia to " + e.summary, Writes: driverkit.Together(driverkit.Write(e.summary, func(ctx context.Context) error {
 		v.editsSeen = v.countEdits(v.balancer.ID, 1)
+		if e.sending != nil {
+			e.sending()
+		}
 		after, err := v.apply(ctx, e)
 		if err != nil {
 			return err
@@ -411,7 +418,6 @@ func (v *balancerView) editStep(e edit, more bool) provider.Step {
 
 func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g *graph) error {
 	p := g.pool(e.parent)
-	delete(v.resend, p.ID)
 	bodies := make([]object, len(e.members))
 	for _, m := range p.members {
 		if m.Status == errored {
@@ -424,6 +430,9 @@ func (v *balancerView) sendMembers(ctx context.Context, target string, e edit, g
 		p.members[i].Status = active
 	}
 	err := v.octavia.write(ctx, http.MethodPut, target, object{"members": bodies})
+	if err == nil || errors.Is(err, provider.ErrUnsupported) {
+		v.resend.Delete(p.ID)
+	}
 	if !errors.Is(err, provider.ErrUnsupported) {
 		return err
 	}

@@ -63,8 +63,12 @@ type floatingIP struct {
 	// PortID and FixedIP are unset while it is attached to nothing.
 	PortID    string     `json:"port_id"`
 	FixedIP   netip.Addr `json:"fixed_ip_address"`
+	Tags      tags       `json:"tags"`
 	CreatedAt timestamp  `json:"created_at"`
 }
+
+// kept reports that the floating IP is to outlive its load balancer.
+func (f floatingIP) kept() bool { return f.Tags.flag(tagKeepFloatingIP) }
 
 func (f floatingIP) onAny(ports []port) bool {
 	return slices.ContainsFunc(ports, func(p port) bool { return p.ID == f.PortID })

@@ -58,7 +58,9 @@ func (p *Provider) FindOrphans(ctx context.Context, req provider.OrphansRequest)
 		h, _ := parseHolder(description)
 		return fmt.Sprintf("made for %s %q, and attached to nothing", h.kind, h.name)
 	}
-	addresses, err := p.session.listFloatingIPs(ctx, url.Values{}, func(f *floatingIP) bool { return unattached(f.Description, f.PortID) })
+	addresses, err := p.session.listFloatingIPs(ctx, url.Values{}, func(f *floatingIP) bool {
+		return unattached(f.Description, f.PortID) && !f.kept()
+	})
 	if err != nil {
 		return nil, err
 	}

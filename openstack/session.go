@@ -25,6 +25,9 @@ const (
 	volumeTypeMicroversion = "2.67"
 )
 
+// privilegedHint ends the errors that [Config.Privileged] turns off.
+const privilegedHint = "if the cloud allows it, set Config.Privileged or muster_privileged: true in clouds.yaml"
+
 // session is a login, and the services of one region.
 type session struct {
 	projectID, region                      string
@@ -72,7 +75,8 @@ func openSession(ctx context.Context, config Config, creds *credentials.Credenti
 	}
 	roles, _ := t.ExtractRoles() // A token without them is no administrator's.
 	admin := slices.ContainsFunc(roles, func(r tokens.Role) bool { return r.Name == "admin" })
-	s := &session{projectID: project.ID, region: cmp.Or(config.Region, creds.Region), privileged: config.Privileged || admin}
+	privileged := config.Privileged || creds.Privileged || admin
+	s := &session{projectID: project.ID, region: cmp.Or(config.Region, creds.Region), privileged: privileged}
 	return s, s.locateServices(locator{client, catalog, config, creds})
 }
 

@@ -65,6 +65,8 @@ type Credentials struct {
 	Timeout time.Duration
 	// NoLoadBalancers says that has_load_balancer is false.
 	NoLoadBalancers bool
+	// Privileged says that muster_privileged is true.
+	Privileged bool
 	// InternalNetworks and ExternalNetworks hold the names under networks, by their routes_externally.
 	InternalNetworks, ExternalNetworks []string
 
@@ -128,6 +130,9 @@ func (h host) load(cloud string) (*Credentials, error) {
 	}
 	if s.has("has_load_balancer") {
 		c.NoLoadBalancers = !s.boolean("has_load_balancer")
+	}
+	if s.has("muster_privileged") {
+		c.Privileged = s.boolean("muster_privileged")
 	}
 	c.InternalNetworks, c.ExternalNetworks = s.networks()
 	for _, service := range []Service{Compute, Network, LoadBalancer, Image, BlockStorage} {
