@@ -120,7 +120,6 @@ func TestAVIPOnAnExternalNetworkIsTheAddress(t *testing.T) {
 		spec.Network = "public"
 		spec.Internal = false
 		spec.Address = "198.18.7.7"
-		spec.Internal = false
 		internal := spec
 		internal.Internal = true
 		refusesInternal := func() {

@@ -256,8 +256,6 @@ func TestTrafficMarksAreWrittenAsInTheFixture(t *testing.T) {
 		})
 		require.NoError(w, err)
 		got := strings.NewReplacer(b.ID, "WEB", public.Subnets[0], "SUBNET").Replace(string(data))
-		// The sample has every tag, but a load balancer on this network cannot be internal. marks.json covers that tag.
-		want := strings.Replace(string(fixture(w, "marks-traffic.json")), `"muster.internal=true",`, "", 1)
-		assert.JSONEq(w, want, got)
+		assert.JSONEq(w, string(fixture(w, "marks-traffic.json")), got)
 	})
 }
