@@ -113,6 +113,7 @@ func TestListIsWholeOrAnError(t *testing.T) {
 		"a page that expires":    {[]reply{page("p&2", "a"), status(410, "too old", "")}, 0},
 		"pages that never end":   {[]reply{page("p&2", "a"), page("p&2", "a"), page("", "a")}, 0},
 		"a page that is no list": {[]reply{page("p&2", "a"), {200, "{}"}}, 0},
+		"metadata, unasked":      {[]reply{page("p&2", "a"), {200, `{"kind":"PartialObjectMetadataList"}`}}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, s := connect(t, tt.replies...)

@@ -25,9 +25,11 @@ import (
 const (
 	defaultPageSize = 500
 
+	kindMetadataList = "PartialObjectMetadataList"
+
 	mediaJSON         = "application/json"
 	mediaMetadata     = mediaJSON + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1," + mediaJSON
-	mediaMetadataList = mediaJSON + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1," + mediaJSON
+	mediaMetadataList = mediaJSON + ";as=" + kindMetadataList + ";g=meta.k8s.io;v=v1," + mediaJSON
 )
 
 // Resource is a collection of objects.
@@ -94,7 +96,10 @@ func List[T any, P interface {
 			return nil, err
 		}
 		next := page.Metadata.Continue
-		if !strings.HasSuffix(page.Kind, "List") || seen[next] {
+		// A cache that goes by the URL alone can give the answer to an earlier request for metadata.
+		// Its objects would read as having no spec and no status.
+		stripped := page.Kind == kindMetadataList && !q.MetadataOnly
+		if !strings.HasSuffix(page.Kind, "List") || stripped || seen[next] {
 			return nil, notKubernetes(r)
 		}
 		for _, obj := range page.Items {
