@@ -38,8 +38,10 @@ func everyRequestIsGoverned(w *world, s subject) {
 }
 
 func retryAfterIsHonoured(w *world, s subject) {
+	// Two writes of one kind that ran side by side would look like a write and its repeat.
+	oneWriteAtATime := func(o *provider.Options) { o.ParallelWrites = 1 }
 	for _, only := range []func(rule) rule{onAll, onWrites} {
-		p := w.start(defaultTiming)
+		p := w.start(defaultTiming, oneWriteAtATime)
 		first := &point{k: 1}
 		p.link.follow(only(first.once(throttled)))
 		sent := p.link.during(func() { must(s.ensure(p))(w) }).requests
