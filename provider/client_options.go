@@ -77,6 +77,7 @@ type callOptions struct {
 	version               *string
 	set                   string
 	adoptID               string
+	plannedSeparately     []string
 	handlers              []func(Event)
 }
 
@@ -116,6 +117,12 @@ func AllowReplace() CallOption { return func(o *callOptions) { o.allowReplace = 
 // balancers cannot be read or changed. Machines are then deleted though they
 // may still be backends.
 func IgnoreLoadBalancers() CallOption { return func(o *callOptions) { o.ignoreLoadBalancers = true } }
+
+// PlannedSeparately tells Plan on a node group that the caller plans these load
+// balancers too, so that it need not read them to see whether their backends are up to date.
+func PlannedSeparately(loadBalancers ...string) CallOption {
+	return func(o *callOptions) { o.plannedSeparately = append(o.plannedSeparately, loadBalancers...) }
+}
 
 // SkipUnusableBackends lets a call on a load balancer leave out the named
 // instances that it cannot reach, such as those on another network. Without it

@@ -208,6 +208,9 @@ func (f *followers) firstOutOfStep(ctx context.Context, group *NodeGroup) (*Ref,
 	}
 	f.setWanted(newBackendSet(group, nil), group, nil)
 	for _, name := range s.pending {
+		if slices.Contains(f.parent.plannedSeparately, name) {
+			continue
+		}
 		j := f.newTask(name).job
 		plan, err := j.plan(ctx, nil)
 		if e := describeFollower(name, j.current, AsError(err)); e != nil {

@@ -40,7 +40,7 @@ func TestRequestBudgets(t *testing.T) {
 			size, budget  int
 		}{
 			{"create", "apply", 20, 99},
-			{"no change", "apply", 20, 14},
+			{"no change", "apply", 20, 12},
 			{"scale to 30", "apply", 30, 55},
 			{"destroy", "destroy", 0, 61},
 		} {

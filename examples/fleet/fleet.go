@@ -163,9 +163,15 @@ func (f *fleet) checkBackends(ctx context.Context) error {
 
 // resources returns all that the manifest names.
 func (f *fleet) resources(options ...provider.CallOption) []apply.Resource {
+	groupOptions := slices.Clone(options)
+	for _, spec := range f.manifest.LoadBalancers {
+		if spec.Backends != nil {
+			groupOptions = append(groupOptions, provider.PlannedSeparately(spec.Name))
+		}
+	}
 	var resources []apply.Resource
 	for _, spec := range f.manifest.NodeGroups {
-		resources = append(resources, apply.NodeGroup(f.client, spec, options...))
+		resources = append(resources, apply.NodeGroup(f.client, spec, groupOptions...))
 	}
 	for _, spec := range f.manifest.Instances {
 		resources = append(resources, apply.Instance(f.client, spec, options...))

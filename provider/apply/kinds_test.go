@@ -123,6 +123,45 @@ func (w *world) failAfter(meanwhile func(), resources ...apply.Resource) (*apply
 	return report, err
 }
 
+func TestBackendsThatAreBehindArePlannedOnce(t *testing.T) {
+	front := func(w *world) apply.Resource {
+		return apply.LoadBalancer(w.client, balancerSpec("front", &provider.Backends{NodeGroups: []string{"web"}}, 80))
+	}
+	for _, test := range []struct {
+		name    string
+		inSet   bool
+		updated string
+	}{
+		{name: "by the load balancer, if it is planned separately", inSet: true, updated: "front"},
+		{name: "otherwise by the group", updated: "web"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			inWorld(t, mock.Config{}, func(w *world) {
+				w.mustApply("site", w.group("web", 2, "small"), front(w))
+				restore := w.cloud.Inject(mock.Fault{Op: mock.ListLoadBalancers, Err: provider.ErrPermissionDenied})
+				_, err := w.client.NodeGroups.Resize(w.Context(), "web", provider.Resize{Size: 3}, provider.IgnoreLoadBalancers())
+				require.NoError(w, err)
+				restore()
+
+				w.client = w.newClient("test")
+				resources := []apply.Resource{w.group("web", 3, "small")}
+				if test.inSet {
+					resources = []apply.Resource{w.group("web", 3, "small", provider.PlannedSeparately("front")), front(w)}
+				}
+				changes, err := setOf(apply.Options{}, resources...).Plan(w.Context())
+				require.NoError(w, err)
+				require.Len(w, changes, 1)
+				assert.Equal(w, test.updated, changes[0].Name)
+
+				w.mustApply("site", resources...)
+				lb, err := w.client.LoadBalancers.Get(w.Context(), "front")
+				require.NoError(w, err)
+				assert.Len(w, lb.Status.Listeners[0].Backends, 3)
+			})
+		})
+	}
+}
+
 func TestApplyThenNothingThenDelete(t *testing.T) {
 	inWorld(t, mock.Config{}, func(w *world) {
 		changes, err := setOf(apply.Options{}, w.standard()...).Plan(w.Context())
