@@ -170,6 +170,6 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		mended: expiring.New[string, struct{}](mendAgainAfter),
 		resend: expiring.New[string, struct{}](resendWithin),
 	}
-	p.nodeGroups = groups.New(groups.Config{Instances: p.instances, Store: p.store})
+	p.nodeGroups = groups.New(groups.Config{Instances: p.instances, Store: p.store, ConfirmClaims: config.Store == nil})
 	return p, nil
 }

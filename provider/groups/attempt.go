@@ -30,6 +30,8 @@ const (
 	claimLasts = 55 * time.Second
 	// renewClaimAfter is the age from which a claim is written again before another create is sent.
 	renewClaimAfter = 20 * time.Second
+	// maxOverlap bounds the wait for another process's write before a claim is confirmed.
+	maxOverlap = 2 * time.Second
 	// clockSlack is how far ahead another process's clock may be before its times are corrected.
 	clockSlack = 5 * time.Second
 )
@@ -212,6 +214,23 @@ func (b *stepBuilder) mayResend(m *member) bool {
 // claimedByOther reports that another process may be creating the machines of the unborn members.
 func (v *view) claimedByOther() bool {
 	return v.record != nil && v.record.Claim.live() && v.record.Claim.By != v.id
+}
+
+// confirmClaim reads the record back after a write that claimed it, and fails if another process may hold a claim too.
+// A write that overlapped it may still be under way, so that gets twice the time that this one took.
+func (v *view) confirmClaim(ctx context.Context, took time.Duration) error {
+	if err := retry.Sleep(ctx, min(2*took, maxOverlap)); err != nil {
+		return err
+	}
+	after := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose}
+	if e := provider.AsError(after.readRecords(ctx, v)); e != nil {
+		e.Code = provider.ErrUnavailable // Any other code would say that nothing was written.
+		return e
+	}
+	if !after.claimedByUs() || len(after.twinRecords) > 0 {
+		return provider.Errorf(provider.ErrConflict, "another process wrote the group's record at the same moment")
+	}
+	return nil
 }
 
 // othersCreatesInDoubt reports that a process which did not give up its claim may have left such machines.

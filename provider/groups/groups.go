@@ -28,18 +28,22 @@ import (
 // MaxSize is the most members that a group can have.
 const MaxSize = 5000
 
-// Config holds what node groups are made of. Both fields are required.
+// Config holds what node groups are made of. Instances and Store are required.
 type Config struct {
 	// Instances must store each instance's [provider.Membership], and list by it.
 	Instances provider.InstanceDriver
 	Store     Store
+	// ConfirmClaims is for a store that can accept two overlapping writes of one record. A process
+	// then reads the record back before it creates machines, to see that its write was the last.
+	ConfirmClaims bool
 }
 
 // New returns a driver of node groups. It is also a [provider.OrphanFinder].
 func New(config Config) provider.NodeGroupDriver {
 	traits := provider.TraitsOf(config.Instances)
 	return &driver{
-		instances: config.Instances, store: config.Store, traits: traits, lag: readlag.Window(traits.ReadLag), id: rand.Text()[:12],
+		instances: config.Instances, store: config.Store, confirmClaims: config.ConfirmClaims,
+		traits: traits, lag: readlag.Window(traits.ReadLag), id: rand.Text()[:12],
 		outcomes: expiring.New[memberKey, outcome](keepOutcomes),
 		departed: expiring.New[string, struct{}](keepDeparted),
 		written:  expiring.New[groupKey, recordVersion](staleRecordsFor),
@@ -68,10 +72,11 @@ func Support(instances *provider.Support) *provider.Support {
 }
 
 type driver struct {
-	instances provider.InstanceDriver
-	store     Store
-	traits    provider.InstanceTraits
-	lag       readlag.Window
+	instances     provider.InstanceDriver
+	store         Store
+	confirmClaims bool
+	traits        provider.InstanceTraits
+	lag           readlag.Window
 	// id names this process in the claims that it makes.
 	id string
 
@@ -100,5 +105,5 @@ type memberKey struct {
 // Rewire returns a new driver on an edited configuration. The conformance suite
 // finds it by its name, to put wrong reads under any provider's groups.
 func (d *driver) Rewire(edit func(Config) Config) provider.NodeGroupDriver {
-	return New(edit(Config{Instances: d.instances, Store: d.store}))
+	return New(edit(Config{Instances: d.instances, Store: d.store, ConfirmClaims: d.confirmClaims}))
 }

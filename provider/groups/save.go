@@ -91,15 +91,22 @@ func (b *stepBuilder) put(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	start := time.Now()
 	next, err = v.store.Put(ctx, next)
 	if err != nil {
 		return err
 	}
 	v.written.Set(v.groupKey, recordVersion{next.ID, r.Serial})
 	// A new record may have an elder twin, so it is read back before it is used.
-	if v.record != nil {
-		v.recordState = recordState{stored: next, record: r, readAt: time.Now(), ownWrite: true}
+	if v.record == nil {
+		return nil
 	}
+	if claims := r.Claim.By == v.id && r.Claim != v.record.Claim; claims && v.confirmClaims {
+		if err := v.confirmClaim(ctx, time.Since(start)); err != nil {
+			return err
+		}
+	}
+	v.recordState = recordState{stored: next, record: r, readAt: time.Now(), ownWrite: true}
 	return nil
 }
 

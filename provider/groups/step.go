@@ -140,6 +140,8 @@ func (b *stepBuilder) mustAwait(m *member) bool {
 		return true
 	case machineless && v.claimedByOther():
 		return true
+	case machineless && v.confirmClaims && len(v.twinRecords) > 0:
+		return true // Another process may take the twin for the record.
 	case machineless && (m.Leaving || b.draft.Deleting):
 		return v.othersCreatesInDoubt()
 	}

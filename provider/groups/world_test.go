@@ -22,6 +22,8 @@ type world struct {
 	*mock.Cloud
 	*testing.T
 	store memory
+	// wire, if set, edits the configuration of each process's groups.
+	wire func(*groups.Config)
 
 	// traits and options are those of the next process to start.
 	traits  provider.InstanceTraits
@@ -107,7 +109,11 @@ func (w *world) Instances() provider.InstanceDriver {
 }
 
 func (w *world) NodeGroups() provider.NodeGroupDriver {
-	return groups.New(groups.Config{Instances: w.Instances(), Store: &w.store})
+	config := groups.Config{Instances: w.Instances(), Store: &w.store}
+	if w.wire != nil {
+		w.wire(&config)
+	}
+	return groups.New(config)
 }
 
 func (w *world) LoadBalancers() provider.LoadBalancerDriver {

@@ -57,7 +57,9 @@ func (l *liar) wrap(cloud provider.Provider) provider.Provider {
 	if driver, ok := wrapped.groups.(rewirable); ok {
 		wrapped.groups = driver.Rewire(func(c groups.Config) groups.Config {
 			l.store = c.Store
-			return groups.Config{Instances: lyingInstances{c.Instances, l}, Store: lyingStore{c.Store, l}}
+			c.Instances = lyingInstances{c.Instances, l}
+			c.Store = lyingStore{c.Store, l}
+			return c
 		})
 	}
 	return wrapped
