@@ -41,7 +41,7 @@ func TestRequestsOfAFleetFromNewProcesses(t *testing.T) {
 		build, takes     time.Duration
 		requests, leaves int
 	}{
-		{name: "create", do: create, build: 30 * time.Second, takes: 38 * time.Second, requests: 104, leaves: 20},
+		{name: "create", do: create, build: 30 * time.Second, takes: 38 * time.Second, requests: 105, leaves: 20},
 		{name: "no change", do: create, requests: 14, leaves: 20},
 		// The servers may be noticed a fifth late, and each of the two pools takes two polls.
 		{name: "scale to 30", build: 15 * time.Second, takes: 18*time.Second + 4*900*time.Millisecond, requests: 47, leaves: 30, do: func(w *world) {

@@ -39,9 +39,9 @@ func TestRequestBudgets(t *testing.T) {
 			name, command string
 			size, budget  int
 		}{
-			{"create", "apply", 20, 99},
+			{"create", "apply", 20, 100},
 			{"no change", "apply", 20, 12},
-			{"scale to 30", "apply", 30, 55},
+			{"scale to 30", "apply", 30, 56},
 			{"destroy", "destroy", 0, 61},
 		} {
 			cloud.ResetRequests()

@@ -217,9 +217,9 @@ func (v *view) claimedByOther() bool {
 }
 
 // confirmClaim reads the record back after a write that claimed it, and fails if another process may hold a claim too.
-// A write that overlapped it may still be under way, so that gets twice the time that this one took.
+// A write that overlapped it may still be under way, so that first gets as long again as this one took.
 func (v *view) confirmClaim(ctx context.Context, took time.Duration) error {
-	if err := retry.Sleep(ctx, min(2*took, maxOverlap)); err != nil {
+	if err := retry.Sleep(ctx, min(took, maxOverlap)); err != nil {
 		return err
 	}
 	after := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose}
