@@ -59,6 +59,7 @@ func Benchmark(b *testing.B, h Harness) {
 // fleet is one small group beside many large ones.
 type fleet struct {
 	*world
+	small provider.NodeGroupSpec
 	large []provider.NodeGroupSpec
 	// alone is the cost of changing the small group before there were others.
 	alone cost
@@ -77,8 +78,8 @@ type workload struct {
 const smallChange = "small change"
 
 func newFleet(w *world) *fleet {
-	f := &fleet{world: w}
-	w.ensureGroup(w.groupSpec(1))
+	f := &fleet{world: w, small: w.groupSpec(1)}
+	w.ensureGroup(f.small)
 	f.alone = f.measure()[smallChange]
 	return f
 }
@@ -92,11 +93,16 @@ func (f *fleet) grow(groups, instances int) {
 		must(p.NodeGroups.Ensure(f.ctx, spec))(f.world)
 		f.large = append(f.large, spec)
 	}
+
+	// Each fleet gets a new small group, since EC2 lists the machines that one has lost for an hour.
+	require.NoError(f.t, f.NodeGroups.Delete(f.ctx, f.small.Name))
+	f.small.Name = f.name(fmt.Sprint("web-", instances))
+	f.ensureGroup(f.small)
 }
 
 func (f *fleet) workloads() []workload {
 	resize := func(size int) error {
-		return errorOf(f.NodeGroups.Resize(f.ctx, f.name("web"), provider.Resize{Size: size}))
+		return errorOf(f.NodeGroups.Resize(f.ctx, f.small.Name, provider.Resize{Size: size}))
 	}
 	return []workload{
 		{"list instances", func() error { return errorOf(f.Instances.List(f.ctx)) }},
