@@ -84,6 +84,7 @@ type callOptions struct {
 // NoWait makes a call return where it would sleep, with an error for which
 // [RetryAfter] says yes. Making the same call again carries on. A cloud that
 // stays unavailable keeps giving such errors: giving up is left to the caller.
+// One short pause remains, before a group with its record in Glance gets new machines.
 func NoWait() CallOption { return func(o *callOptions) { o.noWait = true } }
 
 // UntilAccepted makes a call succeed as soon as its goal is durable in the

@@ -216,18 +216,18 @@ func (v *view) claimedByOther() bool {
 	return v.record != nil && v.record.Claim.live() && v.record.Claim.By != v.id
 }
 
-// confirmClaim reads the record back after a write that claimed it, and fails if another process may hold a claim too.
-// A write that overlapped it may still be under way, so that first gets as long again as this one took.
-func (v *view) confirmClaim(ctx context.Context, took time.Duration) error {
+// confirmClaim reads the record back after a write of a claim, and fails if another process may hold one too.
+// It first pauses for as long as the write took, so that an overlapping write can land.
+func (v *view) confirmClaim(ctx context.Context, written claim, took time.Duration) error {
 	if err := retry.Sleep(ctx, min(took, maxOverlap)); err != nil {
 		return err
 	}
 	after := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose}
 	if e := provider.AsError(after.readRecords(ctx, v)); e != nil {
-		e.Code = provider.ErrUnavailable // Any other code would say that nothing was written.
+		e.Code = provider.ErrUnavailable // The write is in doubt, as when its reply is lost.
 		return e
 	}
-	if !after.claimedByUs() || len(after.twinRecords) > 0 {
+	if after.record == nil || after.record.Claim != written || len(after.twinRecords) > 0 {
 		return provider.Errorf(provider.ErrConflict, "another process wrote the group's record at the same moment")
 	}
 	return nil

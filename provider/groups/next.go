@@ -54,7 +54,7 @@ func (v *view) Next(ctx context.Context, goal provider.NodeGroupGoal) (provider.
 
 	if v.record == nil {
 		// Machines wait for the next pass, which shows whether this record is the eldest.
-		// That read cannot confirm a claim: a twin made just after it may be listed first.
+		// That is not enough to confirm a claim, since a twin made a moment later may seem the elder.
 		hasUnborn := slices.ContainsFunc(d.members, func(m *member) bool { return m.phase() == phaseUnborn })
 		b.claim(hasUnborn && !v.confirmClaims)
 		return b.finish(), nil

@@ -14,7 +14,10 @@ import (
 	"github.com/muster/muster/mock"
 	"github.com/muster/muster/provider"
 	"github.com/muster/muster/provider/groups"
+	"github.com/muster/muster/retry"
 )
+
+const readTakes = 10 * time.Millisecond
 
 // overlapping is a store with the two faults of Glance. It checks an update's revision some time before
 // it writes, and it cannot tell the order of twins, so it lists the younger first.
@@ -24,7 +27,7 @@ type overlapping struct {
 }
 
 func (s overlapping) List(ctx context.Context, q groups.Query) ([]groups.Record, error) {
-	time.Sleep(10 * time.Millisecond)
+	time.Sleep(readTakes)
 	records, err := s.memory.List(ctx, q)
 	slices.Reverse(records)
 	return records, err
@@ -51,33 +54,46 @@ func (s overlapping) Put(ctx context.Context, r groups.Record) (groups.Record, e
 }
 
 func TestOverlappingClaimsMakeNoExtraMachine(t *testing.T) {
-	const size = 5
+	const (
+		size       = 5
+		writeTakes = 100 * time.Millisecond
+	)
 	for _, c := range []struct {
 		name   string
 		exists bool
+		// firstCallLasts, if set, cuts the first process's call short. It then calls again at once.
+		firstCallLasts time.Duration
 	}{
-		{"a new group", false},
-		{"a group that grows", true},
+		{name: "a new group"},
+		{name: "a group that grows", exists: true},
+		{name: "a call that ends just after its claim", exists: true, firstCallLasts: readTakes + writeTakes + time.Millisecond},
 	} {
-		for apart := time.Millisecond; apart < 400*time.Millisecond; apart += 30 * time.Millisecond {
-			runOn(t, fmt.Sprint(c.name, "/", apart, " apart"), mock.Config{Latency: 200 * time.Millisecond}, func(t *testing.T, w *world) {
+		for apart := time.Millisecond; apart < 4*writeTakes; apart += 14 * time.Millisecond {
+			run(t, fmt.Sprint(c.name, "/", apart, " apart"), func(t *testing.T, w *world) {
 				if c.exists {
 					w.ensure(web(1))
 				}
-				var both sync.WaitGroup
-				for _, writeTakes := range []time.Duration{100 * time.Millisecond, 180 * time.Millisecond} {
-					w.wire = func(config *groups.Config) {
-						config.Store = overlapping{&w.store, writeTakes}
-						config.ConfirmClaims = true
-					}
-					client := w.restart()
-					both.Go(func() {
-						_, err := client.NodeGroups.Ensure(t.Context(), web(size))
-						assert.NoError(t, err)
-					})
-					time.Sleep(apart)
+				w.refuse = func(ctx context.Context, _ provider.InstanceSpec) error { return retry.Sleep(ctx, time.Second) }
+				w.wire = func(config *groups.Config) {
+					config.Store = overlapping{&w.store, writeTakes}
+					config.ConfirmClaims = true
 				}
+				first, second := w.restart(), w.restart()
+
+				var both sync.WaitGroup
+				both.Go(func() {
+					if c.firstCallLasts > 0 {
+						_, err := first.NodeGroups.Ensure(w.within(c.firstCallLasts), web(size))
+						assert.ErrorIs(t, err, context.DeadlineExceeded)
+					}
+					_, err := first.NodeGroups.Ensure(t.Context(), web(size))
+					assert.NoError(t, err)
+				})
+				time.Sleep(apart)
+				_, err := second.NodeGroups.Ensure(t.Context(), web(size))
+				assert.NoError(t, err)
 				both.Wait()
+
 				assert.Equal(t, size, w.count(mock.CreateInstance))
 				assert.Len(t, w.store.records, 1)
 			})

@@ -101,12 +101,13 @@ func (b *stepBuilder) put(ctx context.Context) error {
 	if v.record == nil {
 		return nil
 	}
-	if claims := r.Claim.By == v.id && r.Claim != v.record.Claim; claims && v.confirmClaims {
-		if err := v.confirmClaim(ctx, time.Since(start)); err != nil {
+	confirm := v.confirmClaims && r.Claim.By == v.id
+	if confirm {
+		if err := v.confirmClaim(ctx, r.Claim, time.Since(start)); err != nil {
 			return err
 		}
 	}
-	v.recordState = recordState{stored: next, record: r, readAt: time.Now(), ownWrite: true}
+	v.recordState = recordState{stored: next, record: r, readAt: time.Now(), ownWrite: true, claimConfirmed: confirm}
 	return nil
 }
 

@@ -42,7 +42,11 @@ func (b *stepBuilder) claim(wanted bool) {
 }
 
 func (b *stepBuilder) claimIsFresh() bool {
-	return b.view.claimedByUs() && b.view.record.Claim.At.age() < renewClaimAfter
+	v := b.view
+	if v.confirmClaims && !v.claimConfirmed {
+		return false
+	}
+	return v.claimedByUs() && v.record.Claim.At.age() < renewClaimAfter
 }
 
 // trackCreation has the writes of a member's step keep to the claim, and note how they end.
@@ -128,7 +132,7 @@ func (b *stepBuilder) noteOutcomes() {
 // endCreations stores how the creates ended, and gives up the claim.
 func (b *stepBuilder) endCreations(ctx context.Context) error {
 	if !b.view.claimedByUs() {
-		return nil // The write that was to claim it failed, so nothing was sent.
+		return nil // The write that was to claim it failed or was not confirmed, so nothing was sent.
 	}
 	b.noteOutcomes()
 	b.spreadRefusals()

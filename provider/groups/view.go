@@ -72,6 +72,8 @@ type recordState struct {
 	readAt time.Time
 	// ownWrite is true if the view wrote it.
 	ownWrite bool
+	// claimConfirmed is true if the view also read its claim back: see [Config.ConfirmClaims].
+	claimConfirmed bool
 }
 
 // Observed implements [provider.View].
