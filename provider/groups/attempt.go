@@ -217,9 +217,9 @@ func (v *view) claimedByOther() bool {
 }
 
 // confirmClaim reads the record back after a write of a claim, and fails if another process may hold one too.
-// It first pauses for as long as the write took, so that an overlapping write can land.
-func (v *view) confirmClaim(ctx context.Context, written claim, took time.Duration) error {
-	if err := retry.Sleep(ctx, min(took, maxOverlap)); err != nil {
+// It first pauses, so that an overlapping write can land.
+func (v *view) confirmClaim(ctx context.Context, written claim, pause time.Duration) error {
+	if err := retry.Sleep(ctx, min(pause, maxOverlap)); err != nil {
 		return err
 	}
 	after := &view{driver: v.driver, groupKey: v.groupKey, purpose: v.purpose}
@@ -239,3 +239,6 @@ func (v *view) othersCreatesInDoubt() bool {
 }
 
 func (v *view) claimedByUs() bool { return v.record != nil && v.record.Claim.By == v.id }
+
+// holdsClaim reports that the claim is this process's, and needs no more confirming.
+func (v *view) holdsClaim() bool { return v.claimedByUs() && (v.claimConfirmed || !v.confirmClaims) }

@@ -103,6 +103,7 @@ func (b *stepBuilder) put(ctx context.Context) error {
 	}
 	confirm := v.confirmClaims && r.Claim.By == v.id
 	if confirm {
+		// An overlapping write should take about as long as this one did.
 		if err := v.confirmClaim(ctx, r.Claim, time.Since(start)); err != nil {
 			return err
 		}

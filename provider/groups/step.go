@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,11 +47,18 @@ type stepBuilder struct {
 
 	// creations are the creates among the writes. mu guards them, and the draft, while the writes run.
 	creations []*creation
-	mu        sync.Mutex
+	mu        lock
 }
 
+// lock is a mutex that may be held across a request or a pause. Waiting for a
+// [sync.Mutex] would stop the clock in a test that runs in virtual time.
+type lock chan struct{}
+
+func (l lock) Lock()   { l <- struct{}{} }
+func (l lock) Unlock() { <-l }
+
 func (v *view) newStepBuilder(goal provider.NodeGroupGoal) *stepBuilder {
-	b := &stepBuilder{view: v, draft: v.newDraft(goal), gone: map[*member]bool{}}
+	b := &stepBuilder{view: v, draft: v.newDraft(goal), gone: map[*member]bool{}, mu: make(lock, 1)}
 	b.acceptOnly = goal.AcceptOnly && !goal.Delete && !b.draft.Deleting
 	b.summary.checked.except = map[string]bool{}
 	return b

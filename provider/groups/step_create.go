@@ -42,11 +42,7 @@ func (b *stepBuilder) claim(wanted bool) {
 }
 
 func (b *stepBuilder) claimIsFresh() bool {
-	v := b.view
-	if v.confirmClaims && !v.claimConfirmed {
-		return false
-	}
-	return v.claimedByUs() && v.record.Claim.At.age() < renewClaimAfter
+	return b.view.claimedByUs() && b.view.record.Claim.At.age() < renewClaimAfter
 }
 
 // trackCreation has the writes of a member's step keep to the claim, and note how they end.
@@ -92,7 +88,7 @@ func (b *stepBuilder) create(ctx context.Context, c *creation, write provider.Wr
 	return operation, err
 }
 
-// beginCreate renews the claim if it is getting old, and returns the member's attempt.
+// beginCreate renews the claim if it is getting old, confirms it if need be, and returns the member's attempt.
 func (b *stepBuilder) beginCreate(ctx context.Context, c *creation) (attempt, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -102,6 +98,14 @@ func (b *stepBuilder) beginCreate(ctx context.Context, c *creation) (attempt, er
 		if err := b.put(ctx); err != nil {
 			return attempt{}, err
 		}
+	}
+	if v := b.view; !v.holdsClaim() {
+		// The claim's write lost its reply, or its call ended. How long it took is not known.
+		found := v.record.Claim
+		if err := v.confirmClaim(ctx, found, maxOverlap-found.At.age()); err != nil {
+			return attempt{}, err
+		}
+		v.claimConfirmed = true
 	}
 	c.tried = true
 	return c.member.Attempt, nil
@@ -131,7 +135,7 @@ func (b *stepBuilder) noteOutcomes() {
 
 // endCreations stores how the creates ended, and gives up the claim.
 func (b *stepBuilder) endCreations(ctx context.Context) error {
-	if !b.view.claimedByUs() {
+	if !b.view.holdsClaim() {
 		return nil // The write that was to claim it failed or was not confirmed, so nothing was sent.
 	}
 	b.noteOutcomes()
